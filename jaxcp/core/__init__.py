@@ -1,0 +1,1 @@
+"""Input checks, batching and loop schedules that every array function shares."""

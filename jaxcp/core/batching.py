@@ -1,0 +1,126 @@
+"""Run a function over many series, equally fast for a batch and under `vmap`."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jax.custom_batching import custom_vmap
+from jax.sharding import NamedSharding, PartitionSpec
+
+# (rows, shared) -> results. Every leaf of `rows` and of the results has one entry a series on axis 0.
+RowFunction = Callable[[Any, Any], Any]
+
+
+def num_rows(rows: Any) -> int:
+    """The length of the leading axis that all leaves share."""
+    return jax.tree.leaves(rows)[0].shape[0]
+
+
+def filled(like: Array, value: Any, shape: tuple[int, ...] = (), dtype: Any = None) -> Array:
+    """A constant to start a loop with. Unlike `jnp.full`, it varies as `like` does inside `shard_map`."""
+    return lax.full_like(like, value, dtype=dtype and jax.dtypes.canonicalize_dtype(dtype), shape=shape)
+
+
+def at(array: Array, index: Array) -> Array:
+    """`array[index]` for an index known to be in range, without the checks that slow a tight loop."""
+    return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def in_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
+    """Apply `function` to `size` rows at a time, so that its working set stays small."""
+    total = num_rows(rows)
+    if total <= size:
+        return function(rows)
+    function = jax.jit(function)  # traced once, for its shapes and for the loop
+    num_chunks = math.ceil(total / size)
+
+    def chunk_at(start: Any) -> Any:
+        return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows)
+
+    def step(index: Array, results: Any) -> Any:
+        # The last chunk overlaps the one before, which spares a padded copy and a second compilation.
+        start = jnp.minimum(index * size, total - size)
+        return jax.tree.map(
+            lambda whole, part: lax.dynamic_update_slice_in_dim(whole, part, start, 0),
+            results,
+            function(chunk_at(start)),
+        )
+
+    shapes = function.eval_shape(chunk_at(0))
+    like = jax.tree.leaves(rows)[0]
+    empty = jax.tree.map(lambda part: filled(like, 0, (total, *part.shape[1:]), part.dtype), shapes)
+    return lax.fori_loop(0, num_chunks, step, empty)
+
+
+def over_rows(function: RowFunction, batch_shape: tuple[int, ...], series: Any, shared: Any = ()) -> Any:
+    """Call `function` on `series` with the axes `batch_shape` flattened into one, and restore them."""
+    sharding = jax.typeof(jax.tree.leaves(series)[0]).sharding
+    split = PartitionSpec(*tuple(sharding.spec)[: len(batch_shape)])
+
+    def on_device(series: Any, shared: Any) -> Any:
+        local_shape = jax.tree.leaves(series)[0].shape[: len(batch_shape)]
+        results = function(jax.tree.map(lambda leaf: _merge_axes(leaf, len(local_shape)), series), shared)
+        return jax.tree.map(lambda leaf: leaf.reshape(local_shape + leaf.shape[1:]), results)
+
+    if not any(tuple(split)):
+        return on_device(series, shared)
+    # The batch is explicitly sharded, so each device takes its own series.
+    series = jax.sharding.reshard(series, NamedSharding(sharding.mesh, split))
+    return jax.shard_map(
+        on_device, mesh=sharding.mesh, in_specs=(split, PartitionSpec()), out_specs=split, check_vma=False
+    )(series, shared)
+
+
+def over_batch(
+    function: RowFunction,
+    batch_shape: tuple[int, ...],
+    series: Any,
+    shared: Any = (),
+    *,
+    differentiable: RowFunction | None = None,
+) -> Any:
+    """`over_rows`, with the axes of any enclosing `vmap` flattened into the rows as well.
+
+    `function` must get every traced value through its arguments. Derivatives come from
+    `differentiable`, which computes the same results; without it they are zero.
+    """
+    folding = _folding_vmap(function)
+    if differentiable is None:
+        return over_rows(folding, batch_shape, *lax.stop_gradient((series, shared)))
+    with_derivative = jax.custom_jvp(lambda rows, shared: folding(rows, shared))
+    with_derivative.defjvp(lambda primals, tangents: jax.jvp(differentiable, primals, tangents))
+    return over_rows(with_derivative, batch_shape, series, shared)
+
+
+def _merge_axes(leaf: Array, count: int) -> Array:
+    return leaf.reshape(math.prod(leaf.shape[:count]), *leaf.shape[count:])
+
+
+def _folding_vmap(function: RowFunction) -> RowFunction:
+    folding = custom_vmap(lambda rows, shared: function(rows, shared))
+
+    @folding.def_vmap
+    def fold(size: int, is_mapped: Any, rows: Any, shared: Any) -> Any:
+        rows_mapped, shared_mapped = is_mapped
+        if any(jax.tree.leaves(shared_mapped)):
+            results = _map_in_turn(folding, size, (rows, shared), (rows_mapped, shared_mapped))
+        else:
+            rows = jax.tree.map(
+                lambda leaf, mapped: leaf if mapped else lax.broadcast(leaf, (size,)), rows, rows_mapped
+            )
+            inner = jax.tree.leaves(rows)[0].shape[1]
+            results = folding(jax.tree.map(lambda leaf: _merge_axes(leaf, 2), rows), shared)
+            results = jax.tree.map(lambda leaf: leaf.reshape(size, inner, *leaf.shape[1:]), results)
+        return results, jax.tree.map(lambda _: True, results)
+
+    return folding
+
+
+def _map_in_turn(function: RowFunction, size: int, arguments: Any, is_mapped: Any) -> Any:
+    def call(index: Array) -> Any:
+        return function(*jax.tree.map(lambda a, mapped: a[index] if mapped else a, arguments, is_mapped))
+
+    return lax.map(call, jnp.arange(size))

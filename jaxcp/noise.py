@@ -1,0 +1,136 @@
+"""Noises of mean 0 and variance 1.
+
+A noise is any function `(key, shape) -> array`, with time as the last axis. These are also pytrees, so a
+new parameter does not recompile. A wrong traced parameter gives NaN, which detectors report as not valid.
+"""
+
+import dataclasses
+import math
+from collections.abc import Callable, Sequence
+from functools import partial, reduce
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import ArrayLike
+
+from jaxcp.core import checks
+from jaxcp.core.random import random_words, unit_interval
+
+Noise = Callable[[Array, tuple[int, ...]], Array]
+
+_DEGREES = checks.Rule("a finite number above 2, for the variance to exist", lambda x: (x > 2) & (x < np.inf))
+_STATIONARY = checks.Rule("between -1 and 1, exclusive", lambda x: abs(x) < 1)
+_SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))]
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True, eq=False)
+class _Noise:
+    sampler: Callable[..., Array] = dataclasses.field(metadata={"static": True})
+    parameters: dict[str, Any]
+
+    def __call__(self, key: Array, shape: int | Sequence[int]) -> Array:
+        return _sample(self, checks.as_key(key), tuple(np.atleast_1d(shape).astype(int).tolist()))
+
+    def __repr__(self) -> str:
+        arguments = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
+        return f"{self.sampler.__name__.lstrip('_')}({arguments})"
+
+
+@partial(jax.jit, static_argnames="shape")
+def _sample(noise: _Noise, key: Array, shape: tuple[int, ...]) -> Array:
+    return noise.sampler(key, shape, **noise.parameters)
+
+
+def draw(noise: Noise, key: Array, shape: tuple[int, ...]) -> Array:
+    """Call any noise, and check what it gives."""
+    values = checks.as_floats(noise(key, shape), "noise")
+    if values.shape != shape:
+        raise ValueError(f"noise must return the shape it is given: asked for {shape}, got {values.shape}")
+    return values
+
+
+def gaussian() -> Noise:
+    """Standard normal noise."""
+    return _Noise(_gaussian, {})
+
+
+def student_t(df: ArrayLike) -> Noise:
+    """Student's t with `df > 2` degrees of freedom."""
+    _DEGREES.check_scalar(df=df)
+    return _Noise(_student_t, {"df": df * 1.0})
+
+
+def lognormal(shape: ArrayLike = 0.5) -> Noise:
+    """Skewed noise, whose logarithm has standard deviation `shape` before centring."""
+    checks.POSITIVE.check_scalar(shape=shape)
+    return _Noise(_lognormal, {"sigma": shape * 1.0})
+
+
+def contaminated(weight: ArrayLike = 0.05, scale: ArrayLike = 3.0) -> Noise:
+    """Gaussian noise in which a share `weight` of the points is `scale` times as wide."""
+    checks.SHARE.check_scalar(weight=weight)
+    checks.POSITIVE.check_scalar(scale=scale)
+    return _Noise(_contaminated, {"weight": weight * 1.0, "scale": scale * 1.0})
+
+
+def ar1(phi: ArrayLike, innovations: Noise | None = None) -> Noise:
+    """Stationary AR(1) noise with lag-one correlation `phi`, driven by `innovations` (Gaussian by default)."""
+    _STATIONARY.check_scalar(phi=phi)
+    innovations = gaussian() if innovations is None else innovations
+    checks.check_noise(innovations=innovations)
+    if not isinstance(innovations, _Noise):
+        innovations = jax.tree_util.Partial(innovations)
+    return _Noise(_ar1, {"phi": phi * 1.0, "innovations": innovations})
+
+
+def _polar(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
+    """A chi-squared draw with two degrees of freedom, and the sine of a uniform angle."""
+    radial, angular = map(unit_interval, random_words(key, shape))
+    angle = (angular - 0.5) * np.pi
+    # The series is good to 1e-9 here, and vectorises where XLA's sine does not.
+    sine = angle * reduce(lambda total, term: total * (angle * angle) + term, _SINE_SERIES)
+    return -2 * jnp.log(radial), sine
+
+
+def _gaussian(key: Array, shape: tuple[int, ...]) -> Array:
+    chi_squared, sine = _polar(key, shape)  # Box and Muller
+    return jnp.sqrt(chi_squared) * sine
+
+
+def _student_t(key: Array, shape: tuple[int, ...], df: Array) -> Array:
+    chi_squared, sine = _polar(key, shape)  # Bailey's form needs no rejection loop
+    return jnp.sqrt((df - 2) * jnp.expm1(chi_squared / df)) * sine * _one_or_nan(_DEGREES.holds(df))
+
+
+def _lognormal(key: Array, shape: tuple[int, ...], sigma: Array) -> Array:
+    deviation = jnp.expm1(sigma * _gaussian(key, shape) - sigma**2 / 2)
+    return deviation * (lax.rsqrt(jnp.expm1(sigma**2)) * _one_or_nan(checks.POSITIVE.holds(sigma)))
+
+
+def _contaminated(key: Array, shape: tuple[int, ...], weight: Array, scale: Array) -> Array:
+    width = jnp.where(unit_interval(random_words(key, shape, stream=1)[0]) <= weight, scale, 1)
+    unit = lax.rsqrt(1 - weight + weight * scale**2)
+    unit *= _one_or_nan(checks.SHARE.holds(weight) & checks.POSITIVE.holds(scale))
+    return _gaussian(key, shape) * width * unit
+
+
+def _ar1(key: Array, shape: tuple[int, ...], phi: Array, innovations: Noise) -> Array:
+    shocks = jnp.moveaxis(draw(innovations, key, shape), -1, 0)
+    if not shocks.size:
+        return jnp.zeros(shape)
+    shocks *= _one_or_nan(_STATIONARY.holds(phi))
+    gain = jnp.sqrt(1 - phi**2)
+
+    def step(previous: Array, shock: Array) -> tuple[Array, Array]:
+        return (phi * previous + gain * shock).astype(shock.dtype), previous
+
+    # The first shock starts the series; it comes round again only to move a value that is dropped.
+    return jnp.moveaxis(lax.scan(step, shocks[0], jnp.roll(shocks, -1, 0))[1], 0, -1)
+
+
+def _one_or_nan(holds: Array) -> Array:
+    return jnp.where(holds, 1.0, jnp.nan)

@@ -1,0 +1,1 @@
+"""Detectors that see the whole series."""

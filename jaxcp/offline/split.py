@@ -1,0 +1,164 @@
+"""The best single change in the mean."""
+
+from functools import partial
+from typing import Any, Literal, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jaxtyping import ArrayLike, Float
+
+from jaxcp import scales
+from jaxcp.core import checks
+from jaxcp.core.schedules import Schedule, Score, Terms, counter_type, run_kernel
+
+Direction = Literal["both", "up", "down"]
+_NO_WINDOW = 2**30
+
+
+class Split(NamedTuple):
+    """The best single change of each series."""
+
+    location: Array
+    """The index of the first point after the change; -1 if not valid."""
+    gain: Array
+    """The drop in the sum of squares."""
+    statistic: Array
+    """`gain / scale**2`."""
+    valid: Array
+    """Whether the series could be judged."""
+    num_observed: Array
+    """The number of points that are not missing."""
+
+
+@jax.tree_util.register_static
+class _Direction(str):
+    __slots__ = ()
+
+
+class Search(NamedTuple):
+    """Which splits count."""
+
+    min_size: Any
+    window: Any
+    direction: _Direction
+
+    @classmethod
+    def checked(cls, min_size: Any, window: Any = None, direction: str = "both") -> "Search":
+        window = _NO_WINDOW if window is None else window
+        checks.COUNT.check_scalar(min_size=min_size, window=window)
+        checks.check_choice(("both", "up", "down"), direction=direction)
+        too_narrow = window < 2 * min_size
+        if not isinstance(too_narrow, jax.core.Tracer) and too_narrow:
+            raise ValueError(f"window must be at least 2 * min_size = {2 * min_size}, got {window}")
+        return cls(min_size, window, _Direction(direction))
+
+    def is_possible(self, count: Array) -> Array:
+        """Whether a series of `count` points has an allowed split."""
+        whole = checks.COUNT.holds(self.min_size) & checks.COUNT.holds(self.window)
+        return whole & (jnp.minimum(count, self.window) >= 2 * self.min_size)
+
+    def gain(self, count: Array, observed: Array, total: Array, size: Array) -> Array:
+        """The gain of starting a segment of `size` points whose centred values sum to `total`."""
+        longest = (jnp.minimum(count, self.window) - self.min_size).astype(size.dtype)
+        allowed = observed & (size >= jnp.asarray(self.min_size, size.dtype)) & (size <= longest)
+        if self.direction != "both":
+            total = jnp.maximum(total, 0) if self.direction == "up" else jnp.minimum(total, 0)
+        after, before = size.astype(total.dtype), (count.astype(size.dtype) - size).astype(total.dtype)
+        weight = count.astype(total.dtype) / jnp.where(allowed, after * before, 1)
+        return jnp.where(allowed, total * total * weight, -jnp.inf)
+
+
+def _walk(moments: scales.Moments, search: Search, y: Array) -> tuple[Terms, Score]:
+    # Sums run from the end, so that they are short and exact where a window looks.
+    return (
+        lambda value: (moments.standardise(value), (value == value).astype(counter_type(y))),
+        lambda value, total, size: search.gain(moments.size, value == value, total, size),
+    )
+
+
+def _gains_kernel(schedule: Schedule, y: Array, search: Search) -> Array:
+    moments = scales.moments_kernel(schedule, y)
+    gains = schedule.scores(*_walk(moments, search, y), y) * moments.span * moments.span
+    judged = (moments.finite | (moments.size == 0)) & checks.COUNT.holds(search.min_size)
+    return jnp.where(judged, gains, jnp.nan)
+
+
+def _best_kernel(schedule: Schedule, y: Array, search: Search) -> tuple[scales.Moments, Array, Array]:
+    moments = scales.moments_kernel(schedule, y)
+    # Rounding must not break a tie, nor may the slack reach the neighbour of a clean step.
+    slack = 1 - min(32 * float(np.finfo(y.dtype).eps), 0.1 / len(y))
+    return moments, *schedule.best(*_walk(moments, search, y), y, slack)
+
+
+best_gain = jax.jit(partial(run_kernel, _best_kernel))
+"""`(y, search)` -> the moments, the largest gain in units of `span**2`, and its index."""
+
+
+def split_gains(y: Float[ArrayLike, "*batch n"], *, min_size: int = 3) -> Float[Array, "*batch n"]:
+    """The drop in the sum of squares from a change in the mean at each index.
+
+    Args:
+        y: The series, with time last.
+        min_size: The fewest observed points on each side.
+
+    Returns:
+        The gains: `-inf` where no change is allowed, and NaN throughout a series with an infinity.
+    """
+    return _split_gains(checks.as_series(y), Search.checked(min_size))
+
+
+@jax.jit
+def _split_gains(y: Array, search: Search) -> Array:
+    return run_kernel(_gains_kernel, y, search)[..., : y.shape[-1]]
+
+
+def best_split(
+    y: Float[ArrayLike, "*batch n"],
+    *,
+    scale: Literal["sd", "mad"] | ArrayLike = "sd",
+    window: int | None = None,
+    min_size: int = 3,
+    direction: Direction = "both",
+) -> Split:
+    """Find the change in the mean that most lowers the sum of squares; the first, if several tie.
+
+    Args:
+        y: The series, with time last.
+        scale: What the statistic is measured in: `"sd"`, `"mad"`, or a known noise level.
+        window: Look only among the last `window` observed points. Means and scale use the whole series.
+        min_size: The fewest observed points on each side.
+        direction: Count only rises (`"up"`) or only falls (`"down"`).
+    """
+    y, search = checks.as_series(y), Search.checked(min_size, window, direction)
+    if isinstance(scale, str):
+        checks.check_choice(("sd", "mad"), scale=scale)
+        return scaled_split(y, search, scale)
+    checks.POSITIVE.check(scale=scale)
+    checks.check_per_series(y.shape[:-1], scale=scale)
+    return scaled_split(y, search, "known", scale)
+
+
+@partial(jax.jit, static_argnames="estimator")
+def scaled_split(y: Array, search: Search, estimator: str, known: Any = None) -> Split:
+    """`best_split` on checked arguments."""
+    moments, gain, location = best_gain(y, search)
+    if estimator == "sd":
+        scale, usable = moments.sd, moments.varies
+    elif estimator == "mad":
+        median, scale = scales.spread(y)
+        usable = scales.exceeds_round_off(scale, median)
+    else:
+        scale = jnp.asarray(known, y.dtype)
+        usable = checks.POSITIVE.holds(scale)
+    valid = usable & moments.finite & search.is_possible(moments.size)
+    gain = jnp.where(valid, gain, 0)
+    ratio = jnp.where(valid, moments.span, 1) / jnp.where(valid, scale, 1)
+    return Split(
+        location=jnp.where(valid, location, -1),
+        gain=jnp.where(valid, gain * moments.span * moments.span, jnp.nan),
+        statistic=jnp.where(valid, gain * ratio * ratio, jnp.nan),
+        valid=valid,
+        num_observed=moments.size,
+    )

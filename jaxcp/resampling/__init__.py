@@ -1,0 +1,1 @@
+"""Tests whose null distribution comes from the series itself."""

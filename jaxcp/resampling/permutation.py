@@ -1,0 +1,190 @@
+"""The permutation test for one change."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import ArrayLike, Float
+
+from jaxcp import scales
+from jaxcp.core import checks
+from jaxcp.core.batching import filled, in_chunks, over_batch, over_rows
+from jaxcp.core.callables import Traceable, apply_statistic
+from jaxcp.core.fusion import fused
+from jaxcp.core.schedules import LANES, Parallel, Schedule, Sequential, counter_type
+from jaxcp.offline.split import Direction, Search, best_gain
+from jaxcp.resampling.grid import PermutationGrid, permutation_grid
+from jaxcp.resampling.result import Significance, share_of, significance
+
+_CPU_CHUNK_POINTS = 2**17
+_GPU_CHUNK_POINTS = 2**25
+
+# (shuffled series as columns, an order of time) -> the statistic of each column in that order
+_TableStatistic = Callable[[Array, Array], Array]
+
+
+def permutation_test(
+    key: Array,
+    y: Float[ArrayLike, "*batch n"],
+    *,
+    num_permutations: int = 9999,
+    alpha: ArrayLike = 0.05,
+    window: int | None = None,
+    min_size: int = 3,
+    statistic: Callable[[Array], Any] | None = None,
+    direction: Direction = "both",
+) -> Significance:
+    """Test for a change by shuffling time. Exact for independent noise of any distribution.
+
+    Args:
+        key: A random key. The series of a batch share their permutations.
+        y: The series, with time last.
+        num_permutations: The smallest p-value is `1 / (num_permutations + 1)`.
+        alpha: The false-positive rate.
+        window: Look only among the last `window` observed points.
+        min_size: The fewest observed points on each side.
+        statistic: Your own function of a series, large where there is a change, in place of the largest
+            gain. It sees missing values where `y` has them; only observed values are shuffled.
+        direction: Count only rises (`"up"`) or only falls (`"down"`).
+    """
+    key, y = checks.as_key(key), checks.as_series(y)
+    checks.check_static_count(num_permutations=num_permutations)
+    checks.PROBABILITY.check(alpha=alpha)
+    checks.check_per_series(y.shape[:-1], alpha=alpha)
+    search = Search.checked(min_size, window, direction)
+    if y.shape[-1] == 0:
+        y = filled(y, np.nan, (*y.shape[:-1], 1))
+    if statistic is None:
+        return _test_gain(key, y, search, alpha, num_permutations)
+    checks.check_callable("of a series", statistic=statistic)
+    if window is not None or direction != "both":
+        raise ValueError("window and direction shape the built-in statistic; put them inside your own")
+    return _test_own(key, y, Traceable.of(statistic), search, alpha, num_permutations)
+
+
+@partial(jax.jit, static_argnames="num_permutations")
+def _test_gain(key: Array, y: Array, search: Search, alpha: Array, num_permutations: int) -> Significance:
+    moments, gain, location = best_gain(y, search)
+    valid = moments.varies & search.is_possible(moments.size)
+    gain = jnp.where(valid, gain, 0)
+
+    def count(rows: Any, shared: Any) -> Array:
+        key, search = shared
+        grid = permutation_grid(key, y.shape[-1], num_permutations)
+        on_cpu = fused(partial(_count_gains, Sequential, LANES * y.shape[-1]))
+        on_gpu = partial(_count_gains, Parallel, _GPU_CHUNK_POINTS)
+        return lax.platform_dependent(rows, grid, search, cpu=on_cpu, default=on_gpu)
+
+    rows = y, moments, _lowered_for_ties(gain, y)
+    reached = over_batch(count, y.shape[:-1], rows, (key, search))
+    p_value = share_of(reached + 1, num_permutations + 1, y.dtype)
+    return significance(location, gain * moments.span * moments.span, p_value, alpha, valid)
+
+
+def _count_gains(schedule: Schedule, points: int, rows: Any, grid: PermutationGrid, search: Search) -> Array:
+    width, n = grid.first.shape
+
+    def count_chunk(chunk: Any) -> Array:
+        y, moments, bar = chunk
+        centred = jnp.where(y == y, jax.vmap(scales.Moments.standardise)(moments, y), jnp.nan)
+
+        def count_with(complete: bool) -> Array:
+            def statistic(table: Array, order: Array) -> Array:
+                counts = None if complete else jnp.tile(moments.size, width)
+                return schedule.apply(_largest_gain, (table, counts), (order, search))
+
+            return _count_reaching(statistic, centred, bar, grid)
+
+        return lax.cond(jnp.all(moments.size == n), partial(count_with, True), partial(count_with, False))
+
+    return in_chunks(count_chunk, rows, max(1, points // (width * n)))
+
+
+def _largest_gain(
+    schedule: Schedule, columns: tuple[Array, Array | None], shared: tuple[Array, Search]
+) -> Array:
+    # With nothing missing there are no counts, and all lanes share each step's size and weight.
+    (centred, counts), (order, search) = columns, shared
+    count = jnp.int32(len(centred)) if counts is None else counts
+
+    def seen(value: Array) -> Array:
+        return jnp.bool_(True) if counts is None else value == value
+
+    return schedule.best_reordered(
+        lambda value: (jnp.where(seen(value), value, 0), seen(value).astype(counter_type(centred))),
+        lambda value, total, size: search.gain(count, seen(value), total, size),
+        centred,
+        order,
+    )
+
+
+@partial(jax.jit, static_argnames="num_permutations")
+def _test_own(
+    key: Array, y: Array, statistic: Traceable, search: Search, alpha: Array, num_permutations: int
+) -> Significance:
+    grid = permutation_grid(key, y.shape[-1], num_permutations)
+
+    def count_chunk(chunk: tuple[Array, Array]) -> Array:
+        series, bar = chunk
+
+        def count_with(arrange: Callable[[Array], Array]) -> Array:
+            def table_statistic(table: Array, order: Array) -> Array:
+                return apply_statistic(statistic.value, arrange(_take_rows(table, order).T))
+
+            return _count_reaching(table_statistic, series, bar, grid)
+
+        restore_gaps = partial(jax.vmap(_with_gaps_of), jnp.tile(series, (len(grid.first), 1)))
+        return lax.cond(
+            jnp.isnan(series).any(), lambda: count_with(restore_gaps), lambda: count_with(jnp.asarray)
+        )
+
+    def test(rows: Array, _: Any) -> tuple[Array, Array]:
+        observed = apply_statistic(statistic.value, rows)
+        chunks = lax.stop_gradient((rows, _lowered_for_ties(observed, y)))
+        return observed, in_chunks(count_chunk, chunks, max(1, _CPU_CHUNK_POINTS // grid.first.size))
+
+    # Not `over_batch`: the user's function may close over values that an enclosing `vmap` maps.
+    observed, reached = over_rows(test, y.shape[:-1], y)
+    moments = scales.moments(y)
+    valid = moments.varies & search.is_possible(moments.size) & ~jnp.isnan(observed)
+    p_value = share_of(reached + 1, num_permutations + 1, y.dtype)
+    return significance(jnp.int32(-1), observed, p_value, alpha, valid)
+
+
+def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: PermutationGrid) -> Array:
+    """For each row, the permutations whose statistic is not below `bar`. A NaN counts against a change."""
+    width, n = grid.first.shape
+    table = _take_rows(rows.T, grid.first.T).reshape(n, -1)
+    bars = jnp.tile(bar, width)
+
+    def add_row(counts: Array, cells: tuple[Array, Array]) -> tuple[Array, None]:
+        order, is_counted = cells
+        return counts + (~(statistic(table, order) < bars) & jnp.repeat(is_counted, len(rows))), None
+
+    start = filled(rows, 0, table.shape[1:], "int32")
+    return lax.scan(add_row, start, (grid.second, grid.counts))[0].reshape(width, -1).sum(0, dtype="int32")
+
+
+def _take_rows(table: Array, order: Array) -> Array:
+    return table.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+
+def _with_gaps_of(original: Array, shuffled: Array) -> Array:
+    """The observed values of `shuffled`, in their order, at the places where `original` is observed."""
+    seen = shuffled == shuffled
+    packed = (
+        jnp.zeros_like(shuffled)
+        .at[jnp.where(seen, jnp.cumsum(seen) - 1, len(seen))]
+        .set(shuffled, mode="drop")
+    )
+    return jnp.where(original == original, packed[jnp.cumsum(original == original) - 1], jnp.nan)
+
+
+def _lowered_for_ties(statistic: Array, y: Array) -> Array:
+    """On discrete data many shuffles tie with the series, and rounding must not put them below it."""
+    tolerance = min(4 * y.shape[-1] + 128, 16_384) * float(np.finfo(y.dtype).eps)
+    return statistic * (1 - jnp.sign(statistic) * tolerance)

@@ -1,0 +1,56 @@
+import contextlib
+import csv
+import json
+import subprocess
+import sys
+from pathlib import Path
+
+import jax
+import numpy as np
+
+KEY = jax.random.key(0)
+REFERENCE = Path(__file__).parent / "reference"
+
+
+def reference(name):
+    text = (REFERENCE / name).read_text()
+    return json.loads(text) if name.endswith(".json") else list(csv.DictReader(text.splitlines()))
+
+
+def mesh_of(count):
+    return jax.sharding.Mesh(np.array(jax.devices("cpu")[:count]), ("x",))
+
+
+def steps(seed, lengths, levels):
+    """Unit Gaussian noise around piecewise constant levels."""
+    return np.repeat(levels, lengths) + np.random.default_rng(seed).standard_normal(np.sum(lengths))
+
+
+def brute_gains(y, min_size=3):
+    """The definition, in float64."""
+    y = np.asarray(y, np.float64)
+    gains = np.full(len(y), -np.inf)
+    for t in range(min_size, len(y) - min_size + 1):
+        gains[t] = t * (len(y) - t) / len(y) * (y[:t].mean() - y[t:].mean()) ** 2
+    return gains
+
+
+@contextlib.contextmanager
+def no_compiling():
+    compiled = []
+
+    def listen(event, seconds, **details):
+        if event.endswith("backend_compile_duration"):
+            compiled.append(details)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    try:
+        yield
+    finally:
+        jax.monitoring.unregister_event_duration_listener(listen)
+    assert not compiled
+
+
+def run_command(*arguments, **options):
+    command = [sys.executable, "-m", "jaxcp", *map(str, arguments)]
+    return subprocess.run(command, capture_output=True, text=True, check=False, **options)

@@ -1,0 +1,1 @@
+"""Monte Carlo sweeps in chunks, over devices, with checkpoints."""

@@ -1,0 +1,80 @@
+"""Rows of dicts as text, strict JSON or a data frame."""
+
+import dataclasses
+import datetime
+import math
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+Row = dict[str, Any]
+
+
+def plain(value: Any) -> Any:
+    """`value` in the types of strict JSON. Non-finite numbers become None, and dates ISO text."""
+    if isinstance(value, np.datetime64):
+        value = value.astype("datetime64[us]").item()
+    elif isinstance(value, np.generic):
+        value = value.item()
+    if value is None or isinstance(value, bool | int | str):
+        return value
+    if isinstance(value, float):
+        return value if math.isfinite(value) else None
+    if isinstance(value, datetime.datetime) and value.time() == datetime.time() and not value.tzinfo:
+        return value.date().isoformat()
+    if isinstance(value, datetime.date | datetime.time):
+        return value.isoformat()
+    if isinstance(value, Mapping):
+        return {str(plain(name)): plain(entry) for name, entry in value.items()}
+    if isinstance(value, list | tuple):
+        return [plain(entry) for entry in value]
+    if hasattr(value, "__array__"):
+        array = np.asarray(value)
+        return [plain(entry) for entry in array] if array.ndim else plain(array[()])
+    return getattr(value, "__name__", None) or str(value)
+
+
+def public_fields(report: Any) -> dict[str, Any]:
+    """A dataclass's fields, without the private ones, as strict JSON."""
+    names = [field.name for field in dataclasses.fields(report) if not field.name.startswith("_")]
+    return {name: plain(getattr(report, name)) for name in names}
+
+
+def format_cell(value: Any) -> str:
+    """One value for a reader. Control characters are spelled out, so that none can steer a terminal."""
+    if isinstance(value, float | np.floating) and not math.isnan(value):
+        return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.4g}"
+    value = plain(value)
+    if isinstance(value, bool):
+        return "yes" if value else "no"
+    text = "-" if value is None else str(value)
+    return "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+
+
+def format_table(rows: Sequence[Row], columns: Sequence[str] | None = None) -> str:
+    """Aligned columns under their names: numbers to the right, text to the left."""
+    if not rows:
+        return "(no rows)"
+    laid_out = []
+    for name in columns or rows[0]:
+        cells = [format_cell(name), *(format_cell(row.get(name)) for row in rows)]
+        align = str.ljust if any(isinstance(row.get(name), str) for row in rows) else str.rjust
+        width = max(map(len, cells))
+        laid_out.append([align(cell, width) for cell in cells])
+    return "\n".join("  ".join(line).rstrip() for line in zip(*laid_out))
+
+
+def to_frame(rows: Sequence[Row], columns: Sequence[str] | None = None) -> Any:
+    """A pandas DataFrame, or a Polars one where only Polars is installed."""
+    try:
+        import pandas
+
+        return pandas.DataFrame(list(rows), columns=columns)
+    except ImportError:
+        pass
+    try:
+        import polars
+    except ImportError:
+        raise ImportError("to_frame() needs pandas or Polars: pip install pandas") from None
+    return polars.DataFrame(list(rows), schema=columns, infer_schema_length=None)

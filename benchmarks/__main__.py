@@ -1,0 +1,32 @@
+"""Print the speed table. Each row first checks that jaxcp and its peer agree."""
+
+import argparse
+import importlib
+import os
+
+GROUPS = ("single_change", "study")
+
+parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
+parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")
+parser.add_argument("--all-cores", action="store_true", help="do not pin the process to one core")
+parser.add_argument(
+    "--study-share", type=float, default=1.0, help="run this share of the NumPy study, and scale"
+)
+options = parser.parse_args()
+if unknown := set(options.groups) - set(GROUPS):
+    parser.error(f"no such group: {', '.join(unknown)}")
+if not options.all_cores:  # before any library sizes its thread pool
+    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+
+import jax  # noqa: E402
+
+from benchmarks.timing import Row  # noqa: E402
+
+print(
+    f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {len(os.sched_getaffinity(0))} CPU core(s)\n"
+)
+jax.block_until_ready(jax.numpy.zeros(1) + 1)  # the back end's start is no function's compile time
+print(Row.HEADER)
+for group in options.groups or GROUPS:
+    for row in importlib.import_module(f"benchmarks.{group}").rows(options):
+        print(row, flush=True)

@@ -1,0 +1,5 @@
+"""`python -m jaxcp` is the `jaxcp` command."""
+
+from jaxcp.cli import main
+
+main()

@@ -1,0 +1,204 @@
+"""Find the separator and the header of delimited text."""
+
+import collections
+import csv
+import itertools
+import re
+from collections.abc import Iterable, Iterator
+from typing import NamedTuple
+
+from jaxcp.cli.reading.options import ReadOptions
+
+SAMPLE_LINES = 200
+_SEPARATORS = "\t;|,"  # the comma last, since it may be a decimal mark
+_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+# Loose on purpose: it only has to tell a number or a date from a name.
+_VALUE = re.compile(rf"(?=.*\d)([\d\s.,:/+\-−'’()%$€£¥]|(?<=\d)[etzqw]|[ap]m\b|{_MONTH})+|[+-]?inf", re.I)
+_ONE_DECIMAL_COMMA = re.compile(r"\s*[+-]?[\d.]+(,\d+(e[+-]?\d+)?)?\s*", re.I)
+
+
+class Record(NamedTuple):
+    """One row of text."""
+
+    line: int
+    text: str
+    width: int
+
+
+class Layout(NamedTuple):
+    """Where the table is."""
+
+    separator: str
+    names: list[str]
+    first_line: int  # of the data
+    has_header: bool
+
+
+def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
+    """The rows that hold anything, with their line numbers. A quoted field may span lines."""
+    lines = iter(lines)
+    number, filler = 0, f" \t\n\u00a0{separator}"
+    for line in lines:
+        first = number = number + 1
+        if line.startswith("#") and not line.upper().startswith("#N/A") and separator not in line:
+            continue
+        if '"' not in line:
+            if line.strip(filler):
+                yield Record(first, line.rstrip("\n"), line.count(separator) + 1)
+            continue
+        reader = csv.reader(
+            itertools.chain([line], lines), delimiter=separator, skipinitialspace=True, strict=True
+        )
+        try:
+            fields = next(reader)
+        except csv.Error as error:
+            raise ValueError(
+                f"line {first} has a quote that is not closed properly ({error}); is the file cut short?"
+            ) from None
+        number += reader.line_num - 1
+        if any(field.strip() for field in fields):
+            yield Record(
+                first, separator.join('"' + field.replace('"', '""') + '"' for field in fields), len(fields)
+            )
+
+
+def fields_of(record: Record, separator: str) -> list[str]:
+    """A record's cells, without the spaces around them."""
+    cells = (
+        next(csv.reader([record.text], delimiter=separator))
+        if '"' in record.text
+        else record.text.split(separator)
+    )
+    return [cell.strip() for cell in cells]
+
+
+def find_layout(sample: list[str], options: ReadOptions) -> Layout:
+    """Read the layout off a file's first lines."""
+    separator = options.separator or _find_separator(sample)
+    rows = {record.line: fields_of(record, separator) for record in _sample_records(sample, separator)}
+    if not rows:
+        raise ValueError("it is empty")
+    header = _find_header(rows, options) if options.header_row is None else options.header_row
+    if header and header not in rows:
+        raise ValueError(
+            f"--header-row must be a line with names among the first {SAMPLE_LINES}, got {header}"
+        )
+    body = [cells for line, cells in rows.items() if line > header]
+    if not body:
+        raise ValueError("it has a header but no rows")
+    width = _most_common(map(len, body))
+    names = _joined(rows[header], options.join_names, separator) if header else [""] * width
+    while len(names) > width and not names[-1]:
+        names.pop()
+    if len(names) > width:
+        raise ValueError(
+            f"the header on line {header} has {len(names):,} names but the rows have {width:,} values. If a name "
+            f"contains {separator!r}, quote it or give its pieces' positions with --join-names FIRST:LAST"
+        )
+    if any(any(cells[len(names) :]) for cells in body if len(cells) == width):
+        raise ValueError(
+            f"the header on line {header} has {len(names):,} names but the rows have {width:,} values; "
+            "check --separator, or give the header's line with --header-row (0 for none)"
+        )
+    return Layout(separator, _distinct(names + [""] * (width - len(names))), header + 1, bool(header))
+
+
+def _sample_records(sample: list[str], separator: str) -> list[Record]:
+    found = []
+    try:
+        for record in records(sample, separator):
+            found.append(record)
+    except ValueError:
+        # The sample may end inside a quote. A real fault comes up again when the rows are read.
+        if len(sample) < SAMPLE_LINES and len(found) < 2:
+            raise
+    return found
+
+
+def _find_separator(sample: list[str]) -> str:
+    if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0] if sample else ""):
+        return declared[1]
+    unquoted = [line for line in re.sub(r'"[^"]*"', "x", "".join(sample)).split("\n") if line.strip()]
+    usual = {
+        mark: _most_common(line.count(mark) for line in unquoted[len(unquoted) // 3 :])
+        for mark in _SEPARATORS
+    }
+    found = [mark for mark in _SEPARATORS if usual[mark]]
+    if len(found) > 1:  # a mark that sits in a text column is absent from the header
+        first = {
+            mark: next(i for i, line in enumerate(unquoted) if line.count(mark) == usual[mark])
+            for mark in found
+        }
+        return (
+            ","
+            if "," in found
+            and all(first[","] + 1 == first[m] for m in found[:-1])
+            and _is_plain(unquoted, first[","], found[0])
+            else found[0]
+        )
+    is_one_column = "," not in "".join(unquoted[:1]) and all(map(_ONE_DECIMAL_COMMA.fullmatch, unquoted[1:]))
+    return found[0] if found and not (found == [","] and is_one_column) else "\x1f"
+
+
+def _is_plain(lines: list[str], header: int, other: str) -> bool:
+    """Whether the line after `header` is data, rather than the true header under a title with commas."""
+    return other not in lines[header] and any(
+        _VALUE.fullmatch(cell.strip()) for cell in lines[header + 1].split(",")
+    )
+
+
+def _find_header(rows: dict[int, list[str]], options: ReadOptions) -> int:
+    """The line with the most words above the columns of numbers or dates; 0 if data comes first."""
+    missing = set(options.missing_words)
+    lower = list(rows.values())[len(rows) // 2 :][-20:]
+    columns = itertools.zip_longest(*lower, fillvalue="")
+    kinds = [
+        [bool(_VALUE.fullmatch(cell)) for cell in column if cell.lower() not in missing] for column in columns
+    ]
+    holds_values = [2 * sum(kind) > len(kind) for kind in kinds]
+    if not any(holds_values):
+        return next(iter(rows))
+    best, best_score = 0, (False, 0)
+    for line, cells in rows.items():
+        above = [
+            cell for cell, is_value in zip(cells, holds_values) if is_value and cell.lower() not in missing
+        ]
+        words = sum(not _VALUE.fullmatch(cell) for cell in above)
+        is_expected = any(name in cells for name in options.expected_names)
+        if above and not words and (best or not is_expected):
+            is_numbering = cells[cells[0] == "" :] == [str(i) for i in range(len(cells) - (cells[0] == ""))]
+            return line if not best and is_numbering and len(cells) > 1 else best
+        # A row of data with a stray word must not pass for the header.
+        if (
+            (is_expected, words) >= best_score
+            and (words or is_expected)
+            and (not best or 2 * words > len(above) or (is_expected, words) > best_score)
+        ):
+            best, best_score = line, (is_expected, words)
+    return best
+
+
+def _joined(names: list[str], span: str | None, separator: str) -> list[str]:
+    if span is None:
+        return list(names)
+    match = re.fullmatch(r"(\d+):(\d+)", span)
+    if not match or not 1 <= int(match[1]) < int(match[2]) <= len(names):
+        raise ValueError(
+            f"--join-names must be FIRST:LAST, two positions from 1 to {len(names)}; got {span!r}"
+        )
+    first, last = int(match[1]) - 1, int(match[2])
+    return [*names[:first], separator.join(names[first:last]), *names[last:]]
+
+
+def _distinct(names: list[str]) -> list[str]:
+    taken: dict[str, None] = {}
+    for position, name in enumerate(names, 1):
+        name = name or f"column {position}"
+        while name in taken:
+            name = f"{name} (column {position})"
+        taken[name] = None
+    return list(taken)
+
+
+def _most_common(counts: Iterable[int]) -> int:
+    return next(iter(collections.Counter(counts).most_common(1)), (0, 0))[0]

@@ -1,0 +1,66 @@
+"""`jaxcp study`."""
+
+import textwrap
+from pathlib import Path
+
+import jax
+from tqdm import tqdm
+
+from jaxcp.cli.cache import use_compilation_cache
+from jaxcp.study.claims import judge_claims
+from jaxcp.study.experiments import EXPERIMENTS, Experiments, Tables
+from jaxcp.study.indpensim import NUM_BATCHES, Plant, case_study
+from jaxcp.study.report import main_table, write_report
+from jaxcp.tables import format_table
+
+_VERDICTS = {True: "holds", False: "FAILS", None: "not judged"}
+
+
+def run_study(quick: bool, seed: int, out: Path, indpensim: str | None, distributed: bool) -> None:
+    """Run every experiment, then write and print the results."""
+    if distributed:
+        jax.distributed.initialize()
+    use_compilation_cache()
+    plant = None if indpensim is None else _read_plant(indpensim)
+    is_first = jax.process_index() == 0
+    if is_first:
+        out.mkdir(parents=True, exist_ok=True)
+
+    experiments = Experiments(jax.random.key(seed), quick)
+    steps = dict(EXPERIMENTS)
+    if plant is not None:
+        steps["case study"] = lambda run: case_study(run.key, plant, run.gaussian_thresholds(NUM_BATCHES))
+    tables: Tables = {}
+    with tqdm(
+        steps.items(), bar_format="{n}/{total} {bar:20} {elapsed} {desc}", leave=False, disable=not is_first
+    ) as bar:
+        for name, step in bar:
+            bar.set_description_str(name)
+            tables |= step(experiments)
+    if not is_first:
+        return
+
+    claims = judge_claims(tables)
+    write_report(out, tables, claims, {} if plant is None else plant.assays, seed=seed, quick=quick)
+    print("Power (%) at a matched false-positive rate of 5%, ± one standard error\n")
+    print(format_table(main_table(tables)), end="\n\n")
+    for claim in claims:
+        print(f"{claim['number']:>2}  {_VERDICTS[claim['holds']]:<10}  {claim['claim']}")
+        if claim["holds"] is not None:
+            print(textwrap.indent(textwrap.fill(claim["evidence"], 92), " " * 16))
+    verdicts = [claim["holds"] for claim in claims]
+    unjudged = f", {verdicts.count(None)} need --indpensim FILE" if None in verdicts else ""
+    print(
+        f"\n{verdicts.count(True)} claims hold, {verdicts.count(False)} fail{unjudged}. Report: {out / 'report.html'}"
+    )
+
+
+def _read_plant(path: str) -> Plant:
+    from jaxcp.cli.reading.options import ReadOptions
+    from jaxcp.cli.reading.table import naming_file, read_table
+
+    table = read_table(path, ReadOptions())
+    if "batch" in table.columns:
+        table = table.sort("batch")
+    with naming_file(path):
+        return Plant.from_columns({column.name: column.to_numpy() for column in table})

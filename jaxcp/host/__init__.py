@@ -1,0 +1,1 @@
+"""The NumPy facade: real tables in, reports out."""

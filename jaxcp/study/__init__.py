@@ -1,0 +1,1 @@
+"""The study "Comparing Like with Like", declared on `sweep` and `compare`."""

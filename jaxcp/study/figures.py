@@ -1,0 +1,115 @@
+"""The study's five figures."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+
+from jaxcp.study import published
+from jaxcp.study.experiments import Tables, select
+from jaxcp.tables import Row
+
+# detector -> label, colour (safe for colour-blind readers) and line
+_STYLES = {
+    "bic": ("BIC", "#0072B2", "-"),
+    "robin": ("ROBIN", "#D55E00", "-"),
+    "windowed_bic": ("windowed BIC", "#0072B2", "--"),
+    "windowed_robin": ("windowed ROBIN", "#D55E00", "--"),
+    "permutation": ("permutation", "#009E73", "-"),
+    "bootstrap": ("bootstrap", "#CC79A7", "-"),
+}
+_AXIS_LABELS = {"n": "series length n", "window": "window W", "phi": "autocorrelation φ"}
+_METRIC_LABELS = {"fpr": "false positives (%)", "power": "power (%)", "power_anywhere": "power anywhere (%)"}
+
+
+def draw_figures(tables: Tables, assays: dict[str, np.ndarray]) -> dict[str, Figure]:
+    """Each figure under the name of the table that it shows."""
+    power = _curves(tables["windowing"], "n", ("power", "power_anywhere"), "noise")
+    for axes in power.axes[:3]:
+        for position, name in enumerate(("bic", "robin")):
+            points = [
+                (n, 100 * p[position])
+                for (noise, n), p in published.POWER.items()
+                if noise == axes.get_title()
+            ]
+            axes.plot(
+                *zip(*points),
+                "o",
+                color=_STYLES[name][1],
+                fillstyle="none",
+                ms=9,
+                label=f"published {_STYLES[name][0]}",
+            )
+    by_length = [
+        row | {"detector": ("windowed_bic", "bic")[row["n"] == 1000]} for row in tables["window_size"]
+    ]
+    figures = {
+        "false_positives": _curves(tables["false_positives"], "n", ("fpr",), "noise"),
+        "windowing": power,
+        "window_size": _curves(
+            by_length, "window", ("power_anywhere",), "noise", {"windowed_bic": "n = 100", "bic": "n = 1,000"}
+        ),
+        "autocorrelation": _curves(tables["autocorrelation"], "phi", ("fpr",), "n"),
+    }
+    if assays:
+        figures["assays"] = _assay_panels(tables["assays"], assays)
+    for figure in figures.values():
+        handles, labels = figure.axes[0].get_legend_handles_labels()
+        figure.legend(handles, labels, loc="upper center", ncols=len(labels), frameon=False)
+    return figures
+
+
+def _panels(rows: int, columns: int, **sharing: bool) -> tuple[Figure, np.ndarray]:
+    # Fixed margins: a constrained layout would take longer than drawing.
+    height = 0.9 + 2.7 * rows
+    figure = Figure(figsize=(10.5, height))
+    margins = {"left": 0.07, "right": 0.98, "bottom": 0.55 / height, "top": 1 - 0.65 / height, "wspace": 0.2}
+    grid = figure.subplots(rows, columns, squeeze=False, gridspec_kw=margins, **sharing)  # type: ignore[call-overload]
+    for axes in grid.flat:
+        axes.spines[["top", "right"]].set_visible(False)
+    return figure, grid
+
+
+def _curves(
+    rows: Sequence[Row], x: str, metrics: Sequence[str], panel: str, labels: dict[str, str] | None = None
+) -> Figure:
+    panels = list(dict.fromkeys(row[panel] for row in rows))
+    figure, grid = _panels(len(metrics), len(panels), sharex=True, sharey=True)
+    for line, metric in zip(grid, metrics):
+        line[0].set_ylabel(_METRIC_LABELS[metric])
+        for axes, value in zip(line, panels):
+            _draw_rates(axes, select(rows, **{panel: value}), x, metric, labels or {})
+    for top, bottom, value in zip(grid[0], grid[-1], panels):
+        top.set_title(value if panel == "noise" else f"n = {value:,}")
+        bottom.set_xlabel(_AXIS_LABELS[x])
+    return figure
+
+
+def _draw_rates(axes: Axes, rows: Sequence[Row], x: str, metric: str, labels: dict[str, str]) -> None:
+    for detector, (label, colour, line) in _STYLES.items():
+        if points := select(rows, detector=detector):
+            xs, rate, error = np.array([(p[x], 100 * p[metric], 200 * p[f"{metric}_se"]) for p in points]).T
+            axes.plot(xs, rate, line, color=colour, marker=".", label=labels.get(detector, label))
+            axes.fill_between(xs, rate - error, rate + error, color=colour, alpha=0.15, linewidth=0)
+    if metric == "fpr":
+        axes.axhline(5, color="grey", linestyle=":", label="5%")
+    if x == "n":
+        axes.set_xscale("log")
+        axes.set_xticks((25, 50, 100, 200, 400, 1000), ("25", "50", "100", "200", "400", "1,000"))
+        axes.minorticks_off()
+
+
+def _assay_panels(rows: Sequence[Row], assays: dict[str, np.ndarray]) -> Figure:
+    figure, grid = _panels(2, 3, sharex=True)
+    for axes, row in zip(grid.flat, rows):
+        values, split = assays[row["assay"]], row["location"]
+        axes.plot(np.arange(1, len(values) + 1), values, ".", color="dimgrey", label="batch")
+        means = np.nanmean(values[:split]), np.nanmean(values[split:])
+        axes.hlines(means, (1, split + 0.5), (split + 0.5, len(values)), color="#0072B2", label="means")
+        axes.axvline(split + 0.5, color="#0072B2", linewidth=1, label="best split")
+        axes.axvline(row["windowed_location"] + 0.5, color="#D55E00", linestyle="--", label="windowed split")
+        axes.set_title(row["assay"])
+    for axes in grid[-1]:
+        axes.set_xlabel("batch")
+    return figure

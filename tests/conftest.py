@@ -2,6 +2,7 @@ import os
 from pathlib import Path
 
 import jax
+import numpy as np
 import pytest
 from hypothesis import settings
 
@@ -15,6 +16,11 @@ def data():
     if not os.environ.get("JAXCP_DATA"):
         pytest.skip("JAXCP_DATA is not set")
     return Path(os.environ["JAXCP_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def nile(data):
+    return np.loadtxt(data / "tcpd/nile.csv", delimiter=",", skiprows=1)[:, 1]
 
 
 @pytest.fixture(scope="session", autouse=True)

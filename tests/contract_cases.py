@@ -7,6 +7,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 
 import jaxcp
+from jaxcp import online
 from tests.helpers import KEY
 
 
@@ -17,6 +18,7 @@ class Case(NamedTuple):
     smooth: str | None = None  # a field with a gradient
     random: tuple = ()  # fields that missing values change, though not in distribution
     needs_spread: bool = True  # a constant series is not valid
+    is_stream: bool = False  # it is given its units, and judges each point apart
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
 
@@ -29,6 +31,18 @@ permutation_test = partial(jaxcp.permutation_test, KEY, num_permutations=99)
 ALPHA = "alpha", 0.05, 0.1, 1.5
 TEST_FIELDS = {"units": {"statistic": 2}, "random": ("p_value", "detected")}
 
+HAZARD = "hazard", 0.04, 0.01, 0.0
+BAYES = {"depends_on_unit": ("log_evidence",)}
+
+
+def fitted(x, **options):
+    return jaxcp.fit_bocd(x, num_steps=3, **options)._replace(model=None)
+
+
+def streamed(make, x, **options):
+    return online.run(make(**options), x)[1]
+
+
 CASES = {
     "split_gains": Case(jaxcp.split_gains, ("min_size", 3, 5, 0), {"value": 2}, "value", needs_spread=False),
     "sd": Case(jaxcp.sd, (), {"value": 1}, "value", needs_spread=False),
@@ -38,7 +52,20 @@ CASES = {
     "robin": Case(partial(jaxcp.robin, window=30), ("lam", 0.5, 0.2, 2.0), smooth="statistic"),
     "permutation_test": Case(permutation_test, ALPHA, smooth="statistic", **TEST_FIELDS),
     "permutation_test own": Case(partial(permutation_test, statistic=own_statistic), ALPHA, **TEST_FIELDS),
+    "bocd": Case(jaxcp.bocd, HAZARD, smooth="log_evidence", **BAYES),
+    "bocd capped": Case(partial(jaxcp.bocd, max_run_length=20), ("threshold", 0.5, 0.3, 2.0), **BAYES),
+    "changepoint_posterior": Case(jaxcp.changepoint_posterior, HAZARD, smooth="log_evidence", **BAYES),
+    "sample_segmentation": Case(partial(jaxcp.sample_segmentation, KEY), HAZARD),
+    "fit_bocd": Case(fitted, HAZARD, **BAYES),
+    "online.cusum": Case(partial(streamed, online.cusum), ("sd", 1.0, 2.0, -1.0), is_stream=True),
+    "online.focus": Case(partial(streamed, online.focus), ("sd", 1.0, 2.0, -1.0), is_stream=True),
+    "online.bocd": Case(
+        partial(streamed, online.bocd, mu0=0, beta0=3, max_run_length=20),
+        HAZARD,
+        smooth="cp_prob",
+        is_stream=True,
+    ),
 }
 
 # Public callables that take no series; each has tests of its own.
-NOT_OF_A_SERIES = {"calibrate", "compare", "sweep", "uncalibrated"}
+NOT_OF_A_SERIES = {"calibrate", "locations", "compare", "sweep", "uncalibrated"}

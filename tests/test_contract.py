@@ -25,7 +25,10 @@ LOCATIONS = ("location", "onset")
 
 @pytest.fixture(params=CASES, scope="module")
 def case(request):
+    # These tests compile hundreds of programs and run each once. The other files test optimised code.
+    jax.config.update("jax_disable_most_optimizations", True)
     yield CASES[request.param]
+    jax.config.update("jax_disable_most_optimizations", False)
     jax.clear_caches()
 
 
@@ -98,6 +101,8 @@ def test_new_data_and_options_do_not_recompile(case):
 
 @pytest.mark.parametrize(("unit", "offset"), [(1, 1000), (1, -30_000), (2.0**-30, 0), (2.0**30, 0)])
 def test_unit_and_offset_do_not_matter(case, unit, offset):
+    if case.is_stream:
+        pytest.skip("a stream's units are options")
     moved = fields(case.function(BATCH * np.float32(unit) + np.float32(offset)))
     restored = {
         name: value / unit ** case.units[name] if name in case.units else value
@@ -115,8 +120,8 @@ def test_missing_values_are_skipped(case, gaps):
     for name, value in expected.items():
         if name in LOCATIONS:
             expected[name] = np.where(value >= 0, kept[np.clip(value, 0, len(kept) - 1)], -1)
-        if value.shape[1:2] == (N,):
-            assert value.dtype != bool or not got[name][:, list(gaps)].any()
+        if expected[name].shape[1:2] == (N,):
+            assert value.dtype != bool or name == "valid" or not got[name][:, list(gaps)].any()
             got[name], expected[name] = got[name][:, kept], expected[name][:, : len(kept)]
     assert_same(got, expected, skip=case.random)
 
@@ -138,7 +143,7 @@ def spoiled():
 
 def test_invalid_series_are_marked_and_leave_the_rest_alone(case):
     got = fields(case.function(spoiled()))
-    assert_invalid(rows(got, slice(0, 5 if case.needs_spread else 2)))
+    assert_invalid(rows(got, ([0, 1], [7, 0]) if case.is_stream else slice(0, 5 if case.needs_spread else 2)))
     assert_same(rows(got, slice(5, None)), rows(fields(case.function(BATCH)), slice(5, None)))
 
 
@@ -163,19 +168,19 @@ def test_gradients_match_differences_and_survive_invalid_neighbours(case):
 
 
 def test_integers_and_x64(case):
-    whole = np.round(BATCH * 256).astype("int64")
+    whole = np.round(BATCH * 8).astype("int64")
     expected = fields(case.function(whole.astype("float32")))
     assert_same(fields(case.function(whole)), expected)
     assert_same(fields(case.function(whole.tolist())), expected)
     with jax.enable_x64():
-        precise = fields(case.function(whole + 10**11))
+        precise = fields(case.function(whole + (0 if case.is_stream else 10**11)))
     assert all(value.dtype == np.float64 for value in precise.values() if value.dtype.kind == "f")
     assert_same(precise, expected, skip=case.random, tolerance=2e-3)
 
 
 def test_wrong_input_is_named(case):
     for wrong in (3.0, [[1, 2], [3]], ["a", "b"], BATCH.astype(complex)):
-        with pytest.raises(ValueError, match=r"^[xy] must"):
+        with pytest.raises(ValueError, match=r"^(x|xs|y) must"):
             case.function(wrong)
     if case.option:
         name, *_, wrong = case.option

@@ -37,7 +37,7 @@ def test_ar1_is_stationary_from_its_first_point():
 
 def test_the_generator_is_jax_s_threefry():
     key = jax.random.key(123)
-    first, second = threefry(key, 0, np.arange(100))
+    first, second = threefry(jax.random.key_data(key), 0, np.arange(100))
     np.testing.assert_array_equal(first ^ second, jax.random.bits(key, (100,)))
 
 

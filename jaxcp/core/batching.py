@@ -24,6 +24,12 @@ def filled(like: Array, value: Any, shape: tuple[int, ...] = (), dtype: Any = No
     return lax.full_like(like, value, dtype=dtype and jax.dtypes.canonicalize_dtype(dtype), shape=shape)
 
 
+def like_batch(series: Array, batch_ndim: int, value: Array) -> Array:
+    """`value`, whose leading axes are the batch's, split over devices as the batch of `series` is."""
+    zeros = jnp.zeros_like(series.sum(range(batch_ndim, series.ndim)), value.dtype)
+    return value + lax.expand_dims(zeros, range(batch_ndim, value.ndim))
+
+
 def at(array: Array, index: Array) -> Array:
     """`array[index]` for an index known to be in range, without the checks that slow a tight loop."""
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)

@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 import jax
+import numpy as np
 from jax import lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.extend.mlir import ir
@@ -19,8 +20,8 @@ _EMITTABLE = frozenset(
     """
     abs add add_any and bitcast_convert_type broadcast_in_dim ceil clamp clz concatenate cond
     convert_element_type copy custom_jvp_call div dynamic_slice dynamic_update_slice eq exp exp2 expm1 floor
-    gather ge gt integer_pow iota is_finite jit le lgamma log log1p logistic lt max min mul ne neg not or pad
-    population_count pow pvary reduce reduce_and reduce_or rem reshape rev round rsqrt scan select_n
+    gather ge gt integer_pow iota is_finite jit le lgamma log log1p logistic lt max min mul ne neg not optimization_barrier or pad
+    population_count pow pvary reduce reduce_and reduce_or reduce_precision rem remat2 checkpoint closed_call reshape rev round rsqrt scan select_n
     shift_left shift_right_arithmetic shift_right_logical sign slice split sqrt square squeeze stack
     stop_gradient sub tile transpose unstack while xor
     """.split()  # noqa: SIM905
@@ -54,19 +55,35 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     def tagged(*args: Any) -> Any:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
 
-        def body(constants: list[Any], leaves: list[Any]) -> list[Any]:
-            return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, constants))(*leaves)
+        inputs = [*traced.consts, *jax.tree.leaves(args)]
 
-        inputs = list(traced.consts), jax.tree.leaves(args)
-        if os.environ.get("JAXCP_FUSE_LOOPS") == "0" or not all(map(_is_emittable, equations(traced.jaxpr))):
-            return jax.tree.unflatten(jax.tree.structure(shapes), body(*inputs))
-        # XLA aborts on a tagged call that has an unused parameter, so each is handed back as a result.
-        # The barriers keep JAX from pruning those results.
-        results, echo = jax.jit(lambda *inputs: lax.optimization_barrier((body(*inputs), inputs)))(*inputs)
-        results, _ = lax.optimization_barrier(([_tag.bind(results[0]), *results[1:]], echo))
-        return jax.tree.unflatten(jax.tree.structure(shapes), results)
+        def body(inputs: list[Any]) -> list[Any]:
+            split = len(traced.consts)
+            return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, inputs[:split]))(*inputs[split:])
+
+        is_wanted = os.environ.get("JAXCP_FUSE_LOOPS") != "0"
+        can_fuse = is_wanted and all(map(_is_emittable, equations(traced.jaxpr)))
+        return jax.tree.unflatten(
+            jax.tree.structure(shapes), _tagged_call(body, inputs) if can_fuse else body(inputs)
+        )
 
     return tagged
+
+
+def _tagged_call(body: Callable[[list[Any]], list[Any]], inputs: list[Any]) -> list[Any]:
+    """XLA aborts the process on a tagged call with an unused parameter, so no parameter may lose its uses.
+
+    Each is handed back as a result, behind barriers that keep JAX from pruning it. A barrier before the call
+    keeps XLA from replacing one with a constant, and empty arrays, which it always replaces, stay out.
+    """
+    passed = {index: leaf for index, leaf in enumerate(inputs) if np.size(leaf)}
+
+    def call(passed: dict[int, Any]) -> Any:
+        leaves = [passed[i] if i in passed else lax.full(a.shape, 0, a.dtype) for i, a in enumerate(inputs)]
+        return lax.optimization_barrier((body(leaves), passed))
+
+    results, echo = jax.jit(call)(lax.optimization_barrier(passed))
+    return lax.optimization_barrier(([_tag.bind(results[0]), *results[1:]], echo))[0]
 
 
 def _lower_tag(context: mlir.LoweringRuleContext, result: ir.Value) -> list[ir.Value]:

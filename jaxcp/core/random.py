@@ -15,15 +15,18 @@ from jaxcp.core.fusion import fused
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
 
 
-def threefry(key: Array, high: Any, low: Any) -> tuple[Array, Array]:
+def key_words(key: Array) -> Array:
+    """Any JAX key as two 32-bit words."""
+    words = jax.random.key_data(key)
+    return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
+
+
+def threefry(words: Array, high: Any, low: Any) -> tuple[Array, Array]:
     """Two random words for each counter: JAX's own generator, Threefry-2x32 with 20 rounds.
 
     On a CPU, JAX runs the rounds as a loop over whole arrays and keeps one word. Unrolled, they fuse with
     whatever uses both words, which is several times faster.
     """
-    words = jax.random.key_data(key)
-    if words.shape != (2,):
-        words = jax.random.bits(key, (2,), jnp.uint32)
     schedule = words[0], words[1], words[0] ^ words[1] ^ np.uint32(0x1BD11BDA)
     a, b = jnp.asarray(high).astype("uint32") + schedule[0], jnp.asarray(low).astype("uint32") + schedule[1]
     for group in range(1, 6):
@@ -39,13 +42,13 @@ def random_words(key: Array, shape: tuple[int, ...], stream: Any = 0) -> tuple[A
     """Two arrays of random bits. Each `stream` of a key is independent of the others, and of its splits."""
     if math.prod(shape) >= 2**32:
         raise ValueError(f"shape must hold fewer than 2**32 values, got {shape}")
-    return threefry(key, stream + 1, jnp.arange(math.prod(shape), dtype="uint32").reshape(shape))
+    return threefry(key_words(key), stream + 1, jnp.arange(math.prod(shape), dtype="uint32").reshape(shape))
 
 
 @jax.jit
 def derive_key(key: Array, first: Any, second: Any) -> Array:
     """`fold_in` for two numbers at once. With `first` of 4 or more it stays clear of `random_words`."""
-    return jax.random.wrap_key_data(jnp.stack(threefry(key, first, second)), impl="threefry2x32")
+    return jax.random.wrap_key_data(jnp.stack(threefry(key_words(key), first, second)), impl="threefry2x32")
 
 
 def unit_interval(bits: Array) -> Array:

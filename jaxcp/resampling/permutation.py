@@ -15,6 +15,7 @@ from jaxcp.core import checks
 from jaxcp.core.batching import filled, in_chunks, over_batch, over_rows
 from jaxcp.core.callables import Traceable, apply_statistic
 from jaxcp.core.fusion import fused
+from jaxcp.core.gaps import Gaps
 from jaxcp.core.schedules import LANES, Parallel, Schedule, Sequential, counter_type
 from jaxcp.offline.split import Direction, Search, best_gain
 from jaxcp.resampling.grid import PermutationGrid, permutation_grid
@@ -175,13 +176,7 @@ def _take_rows(table: Array, order: Array) -> Array:
 
 def _with_gaps_of(original: Array, shuffled: Array) -> Array:
     """The observed values of `shuffled`, in their order, at the places where `original` is observed."""
-    seen = shuffled == shuffled
-    packed = (
-        jnp.zeros_like(shuffled)
-        .at[jnp.where(seen, jnp.cumsum(seen) - 1, len(seen))]
-        .set(shuffled, mode="drop")
-    )
-    return jnp.where(original == original, packed[jnp.cumsum(original == original) - 1], jnp.nan)
+    return Gaps.of(original == original).unpack(Gaps.of(shuffled == shuffled).pack(shuffled, 0), jnp.nan)
 
 
 def _lowered_for_ties(statistic: Array, y: Array) -> Array:

@@ -1,0 +1,1 @@
+"""Bayesian changepoint inference on whole series, and the recursion that streams share."""

@@ -1,0 +1,173 @@
+"""Bayesian online changepoint detection on whole series."""
+
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike, Float
+
+from jaxcp.bayes.problem import Hazard, Problem, Request, pose, prepare
+from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
+from jaxcp.bayes.walk import observed_sum, scan_for_gradients, solve, walk
+from jaxcp.core import checks
+from jaxcp.core.fusion import fused
+from jaxcp.models import Model
+
+_LARGEST_POSTERIOR = 2**31
+
+
+class Bocd(NamedTuple):
+    """What BOCD believed after each point. At a missing point nothing alarms, and beliefs carry over."""
+
+    cp_prob: Array
+    """The probability that the run is two points long, so began at the point before; 0 where missing."""
+    run_length_map: Array
+    """The most probable run length; -1 if not valid."""
+    is_alarm: Array
+    """`cp_prob > threshold`, from the third point on."""
+    is_change: Array
+    """The onset that each alarm refers to."""
+    threshold: Array
+    log_evidence: Array
+    """The log probability of the whole series."""
+    valid: Array
+    run_length_posterior: Array | None
+    """On request, `[..., run length, n]`."""
+
+
+def bocd(
+    x: Float[ArrayLike, "*batch n"],
+    *,
+    hazard: Hazard = 0.04,
+    mu0: ArrayLike | None = None,
+    kappa0: ArrayLike = 1.0,
+    alpha0: ArrayLike = 3.0,
+    beta0: ArrayLike | None = None,
+    threshold: ArrayLike = 0.5,
+    model: Model | None = None,
+    max_run_length: int | None = None,
+    covariates: ArrayLike | None = None,
+    return_posterior: bool = False,
+) -> Bocd:
+    """Follow the posterior over the time since the last change, point by point.
+
+    Exact inference takes time in n² and memory in n.
+
+    Args:
+        x: The series, with time last.
+        hazard: The chance of a change after each point, or a function from an array of run lengths
+            (1 upwards) to such chances.
+        mu0: The default model's prior mean; by default the median. See `models.Normal`.
+        kappa0: How many points `mu0` is worth.
+        alpha0: Half the number of points that the prior variance is worth.
+        beta0: `alpha0` times the prior variance; by default from the series' differences.
+        threshold: Alarm above this `cp_prob`.
+        model: A model from `jaxcp.models`, or your own, in place of the default and its four priors.
+        max_run_length: Merge all longer runs into one, which makes the time linear in n.
+        covariates: `[..., p, n]`, for `models.Regression`.
+        return_posterior: Also return the whole run-length posterior, which takes memory in n².
+    """
+    x = checks.as_series(x, "x")
+    checks.SHARE.check(threshold=threshold)
+    if max_run_length is not None:
+        checks.check_static_count(minimum=ALARM_RUN_LENGTH + 1, max_run_length=max_run_length)
+    cap = max_run_length if max_run_length is not None and max_run_length < x.shape[-1] else None
+    if return_posterior and x.size * (cap or x.shape[-1]) > _LARGEST_POSTERIOR:
+        raise ValueError(
+            "return_posterior would hold over 2**31 numbers; set max_run_length or pass fewer series"
+        )
+    call = pose(
+        _bocd,
+        x,
+        hazard,
+        model,
+        covariates,
+        cap,
+        threshold,
+        mu0=mu0,
+        kappa0=kappa0,
+        alpha0=alpha0,
+        beta0=beta0,
+    )
+    return call(cap=cap, keep=return_posterior)
+
+
+class _Filtered(NamedTuple):
+    cp_prob: Array
+    run_length: Array
+    log_evidence: Array
+    posterior: Array | None
+
+
+def _filter(problem: Problem, cap: int | None, keep: bool, **options: Any) -> _Filtered:
+    def record(_: Array, runs: Runs, step: Step) -> Any:
+        posterior = jnp.exp(runs.log_mass[: problem.x.shape[-1] + 1]) if keep else None
+        return *summarise(runs, capped=cap is not None), step.log_predictive, posterior
+
+    cp_prob, run_length, log_predictive, posterior = walk(problem, record, cap=cap, **options)
+    return _Filtered(cp_prob, run_length, observed_sum(problem, log_predictive), posterior)
+
+
+def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Any]:
+    """Each series' log evidence, and its gradient in the first four fields of the problem."""
+
+    def evidence(smooth: Any, rest: Any) -> Array:
+        problem = Problem(*smooth, *rest)
+        terms = walk(problem, lambda _, __, step: step.log_predictive, cap=cap, scan=scan_for_gradients)
+        return observed_sum(problem, terms)
+
+    def one(problem: Problem) -> tuple[Array, Any]:
+        return jax.value_and_grad(evidence)(problem[:4], problem[4:])
+
+    return lax.platform_dependent(rows, cpu=fused(partial(lax.map, one)), default=jax.vmap(one))
+
+
+def _differentiable(cap: int | None, keep: bool, rows: Problem, _: Any) -> _Filtered:
+    # Samplers and fits need only the evidence, whose whole reverse pass can be one native routine.
+    # When nothing else is used, the general walk below is dead code.
+    @jax.custom_jvp
+    def evidence(smooth: Any, rest: Any) -> Array:
+        return jax.vmap(lambda problem: _filter(problem, cap, False))(Problem(*smooth, *rest)).log_evidence
+
+    @evidence.defjvp
+    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+        value, gradient = evidence_and_gradient(Problem(*primals[0], *primals[1]), cap)
+        parts = jax.tree.map(lambda a, b: (a * b).sum(range(1, a.ndim)), gradient, tangents[0])
+        return value, sum(jax.tree.leaves(parts))
+
+    general = jax.vmap(lambda problem: _filter(problem, cap, keep, scan=scan_for_gradients))(rows)
+    return general._replace(log_evidence=evidence(rows[:4], rows[4:]))
+
+
+def _bocd(request: Request, *, cap: int | None, keep: bool) -> Bocd:
+    n = request.x.shape[-1]
+    problems = jax.vmap(prepare)(request)
+
+    def one(problem: Problem, _: Any, stages: int) -> _Filtered:
+        return _filter(problem, cap, keep, stages=1 if keep else stages)
+
+    def report(problem: Problem, found: _Filtered, threshold: Array) -> Bocd:
+        gaps = problem.gaps
+        valid = problem.valid & checks.SHARE.holds(threshold) & ~jnp.isnan(found.log_evidence)
+        time = jnp.arange(len(found.cp_prob))
+        is_alarm = valid & (found.cp_prob > threshold) & (time >= ALARM_RUN_LENGTH) & (time < gaps.size)
+        posterior = None
+        if found.posterior is not None:
+            posterior = gaps.unpack_holding(
+                found.posterior.T, jnp.arange(found.posterior.shape[1])[:, None] == 0
+            )
+        return Bocd(
+            cp_prob=jnp.where(valid, gaps.unpack(found.cp_prob, 0), jnp.nan)[:n],
+            run_length_map=jnp.where(valid, gaps.unpack_holding(found.run_length, 0), -1)[:n],
+            is_alarm=gaps.unpack(is_alarm, False)[:n],
+            is_change=gaps.unpack(jnp.roll(is_alarm, -1), False)[:n],
+            threshold=jnp.where(valid, threshold, jnp.nan),
+            log_evidence=jnp.where(valid, found.log_evidence, jnp.nan),
+            valid=valid,
+            run_length_posterior=None if posterior is None else jnp.where(valid, posterior[:, :n], jnp.nan),
+        )
+
+    found = solve(one, problems, differentiable=partial(_differentiable, cap, keep))
+    return jax.vmap(report)(problems, found, request.threshold)

@@ -1,0 +1,140 @@
+"""One step of Adams and MacKay's recursion over run lengths."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.core.folding import first_max, fold_max, fold_sum
+from jaxcp.models import Context, Model
+
+IMPOSSIBLE = -1e30  # a log mass; -inf would make gradients NaN
+ALARM_RUN_LENGTH = 2  # the mass at 0 is just the hazard, and that at 1 rises at any outlier
+_MOST_POINTS_LEARNED = 2**16  # beyond it, one more point is lost in a float32 running total
+
+
+class Runs(NamedTuple):
+    """Every hypothesis about the current run. The last axis is the run length."""
+
+    log_mass: Array
+    stats: Any
+    previous: Array  # the last observed points, for models with lags
+    longest: Array  # the true length of the run in the last slot, once a cap has merged runs into it
+
+
+class Filter(NamedTuple):
+    """A model and a hazard, tabulated by run length."""
+
+    model: Model
+    table: Any
+    hazard: Array  # a number, or for each slot the chance that its run ends with the next point
+
+    @classmethod
+    def of(cls, model: Model, hazard: Array, width: int, dtype: Any) -> "Filter":
+        return cls(model, jax.vmap(model.tabulate, out_axes=-1)(jnp.arange(width, dtype=dtype)), hazard)
+
+    def narrowed(self, width: int) -> "Filter":
+        """The same filter for the first `width` run lengths."""
+        table, hazard = jax.tree.map(lambda a: a[..., :width] if a.ndim else a, (self.table, self.hazard))
+        return Filter(self.model, table, hazard)
+
+    def start(self, width: int, point: Array, num_covariates: int) -> Runs:
+        """All mass on an empty run. `point` is the first point, or anything of its shape."""
+        zero = jnp.zeros_like(point, shape=())  # varies as the data does under `shard_map`
+        stats = jax.tree.map(
+            lambda leaf: lax.broadcast_in_dim(leaf, (*leaf.shape, width), range(leaf.ndim)) + zero,
+            jax.tree.map(lambda leaf: jnp.asarray(leaf, point.dtype), self.model.empty(num_covariates)),
+        )
+        log_mass = jnp.where(jnp.arange(width) == 0, zero, IMPOSSIBLE)
+        return Runs(
+            log_mass, stats, lax.broadcast(point, (self.model.num_lags,)), zero.astype("int32") + width - 1
+        )
+
+
+class Step(NamedTuple):
+    """What one point showed."""
+
+    log_predictive: Array
+    log_posterior: Array  # of the run that the point joined, by that run's length before it
+    log_ending: Array  # the same, jointly with the run ending at the point
+
+
+def log_sum_exp(values: Array) -> Array:
+    """Of a vector whose largest entry is finite."""
+    largest = lax.stop_gradient(fold_max(values))
+    # The floor keeps exp out of the denormal range, which is slow.
+    return largest + jnp.log(fold_sum(jnp.exp(jnp.maximum(values - largest, -80))))
+
+
+def advance(
+    prior: Filter,
+    runs: Runs,
+    x: Array,
+    covariates: Array,
+    *,
+    capped: bool,
+    total: Callable[[Array], Array] = log_sum_exp,
+) -> tuple[Runs, Step]:
+    """Weigh each run by its prediction of `x`, then grow it or end it.
+
+    With `capped`, the last slot stands for all runs at least that long; without, it must stay empty.
+    `total=fold_max` follows the most probable segmentation instead of all of them.
+    """
+    model, table = prior.model, prior.table
+    counts = jnp.arange(len(runs.log_mass), dtype="int32").astype(x.dtype)
+    if capped:
+        most = max(_MOST_POINTS_LEARNED, len(counts))
+        learned = jnp.minimum(runs.longest, most).astype(x.dtype)
+        counts, table = jax.tree.map(_with_last, (counts, table), (learned, model.tabulate(learned)))
+
+    def add(stats: Any, count: Array, row: Any) -> tuple[Any, Array]:
+        return model.add(stats, x, Context(count, row, runs.previous, covariates))
+
+    added, log_density = jax.vmap(add, -1, -1)(runs.stats, counts, table)
+    added = jax.tree.map(lambda leaf: leaf.astype(x.dtype), added)
+    joint = runs.log_mass + log_density.astype(x.dtype)
+    log_predictive = total(joint)
+    log_posterior = jnp.maximum(joint - log_predictive, IMPOSSIBLE)
+    log_ending = log_posterior + jnp.log(prior.hazard)
+    grown = log_posterior + jnp.log1p(-prior.hazard)
+    fresh = total(log_ending) if prior.hazard.ndim else jnp.log(prior.hazard)
+
+    log_mass = _shifted(jnp.full_like(grown, fresh), grown)
+    # Slot 0 keeps the prior.
+    stats = jax.tree.map(_shifted, runs.stats, added)
+    longest = runs.longest
+    if capped:
+        # Two runs meet in the last slot. Their masses add, and the likelier one's statistics go on.
+        stays, is_full = grown[-1] > grown[-2], runs.longest >= most
+        log_mass = _with_last(log_mass, jnp.logaddexp(grown[-1], grown[-2]))
+
+        def merge(shifted: Array, old: Array, new: Array) -> Array:
+            return _with_last(
+                shifted, jnp.where(stays, jnp.where(is_full, old[..., -1], new[..., -1]), new[..., -2])
+            )
+
+        stats = jax.tree.map(merge, stats, runs.stats, added)
+        longest = jnp.where(stays, longest + 1, len(counts) - 1)
+    previous = jnp.concatenate([x[None], runs.previous])[: len(runs.previous)]
+    return Runs(log_mass, stats, previous, longest), Step(log_predictive, log_posterior, log_ending)
+
+
+def summarise(runs: Runs, *, capped: bool) -> tuple[Array, Array]:
+    """`cp_prob` and the most probable run length."""
+    likeliest = first_max(runs.log_mass)[1]
+    if capped:
+        likeliest = jnp.where(likeliest == len(runs.log_mass) - 1, runs.longest, likeliest)
+    return jnp.exp(runs.log_mass[ALARM_RUN_LENGTH]), likeliest
+
+
+def _shifted(first: Array, values: Array) -> Array:
+    """`values` one slot later, after the first entry of `first`. A concatenation would not vectorise."""
+    return lax.dynamic_update_slice_in_dim(first, values[..., :-1], 1, values.ndim - 1)
+
+
+def _with_last(array: Array, value: Array) -> Array:
+    return lax.dynamic_update_index_in_dim(
+        array, jnp.asarray(value, array.dtype), array.shape[-1] - 1, array.ndim - 1
+    )

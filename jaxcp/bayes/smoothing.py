@@ -1,0 +1,173 @@
+"""Changepoints given the whole series: their probabilities, the likeliest set, and random draws."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike, Float
+
+from jaxcp.bayes.problem import Hazard, Problem, Request, num_slots, pose, prepare
+from jaxcp.bayes.recursion import Runs, Step, advance
+from jaxcp.bayes.walk import begin, in_blocks, observed_sum, points, solve, walk
+from jaxcp.core import checks
+from jaxcp.core.batching import at
+from jaxcp.core.folding import first_max, fold_max
+from jaxcp.core.random import key_words, threefry, unit_interval
+from jaxcp.models import Model
+
+
+class ChangepointPosterior(NamedTuple):
+    """The posterior over changes, given the whole series."""
+
+    change_prob: Array
+    """The probability that a segment starts at each index; 0 at the first point and at missing ones."""
+    is_change: Array
+    """The most probable segmentation."""
+    log_evidence: Array
+    valid: Array
+
+
+class SegmentationDraw(NamedTuple):
+    """One draw from the posterior over segmentations."""
+
+    is_change: Array
+    valid: Array
+
+
+def changepoint_posterior(
+    x: Float[ArrayLike, "*batch n"],
+    *,
+    hazard: Hazard = 0.04,
+    mu0: ArrayLike | None = None,
+    kappa0: ArrayLike = 1.0,
+    alpha0: ArrayLike = 3.0,
+    beta0: ArrayLike | None = None,
+    model: Model | None = None,
+    covariates: ArrayLike | None = None,
+) -> ChangepointPosterior:
+    """Find where the changes probably are, with hindsight. The arguments are those of `bocd`.
+
+    It is exact, and takes time in n² and memory in n^1.5.
+    """
+    return pose(
+        _posterior, x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0
+    )()
+
+
+def sample_segmentation(
+    key: Array,
+    x: Float[ArrayLike, "*batch n"],
+    *,
+    hazard: Hazard = 0.04,
+    mu0: ArrayLike | None = None,
+    kappa0: ArrayLike = 1.0,
+    alpha0: ArrayLike = 3.0,
+    beta0: ArrayLike | None = None,
+    model: Model | None = None,
+    covariates: ArrayLike | None = None,
+) -> SegmentationDraw:
+    """Draw a segmentation exactly from its posterior, as a Gibbs step needs. See `bocd` for the arguments.
+
+    The series of a batch share their random numbers; `vmap` over keys for independent draws.
+    """
+    call = pose(_sample, x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
+    return call(checks.as_key(key))
+
+
+def _log_closing(problem: Problem, time: Array, step: Step) -> Array:
+    """The log weight of each start for a segment that stops after `time`. The last one need not end."""
+    return jnp.where(time == problem.gaps.size - 1, step.log_posterior, step.log_ending)
+
+
+def _trace_back(problem: Problem, lengths: Array) -> Array:
+    """Mark the starts of segments, given for each time how far back a segment that stops there began."""
+
+    def step(start: Array, time: Array) -> tuple[Array, Array]:
+        start = jnp.where(time == start - 1, time - at(lengths, time), start)
+        return start, (time == start) & (time > 0) & (time < problem.gaps.size)
+
+    return lax.scan(step, problem.gaps.size, jnp.arange(len(lengths), dtype="int32"), reverse=True)[1]
+
+
+def _change_probabilities(problem: Problem) -> tuple[Array, Array]:
+    """Pass the posterior backwards. Filtered states are kept only every √n steps, and recomputed between."""
+    n = problem.x.shape[-1]
+    prior, start = begin(problem, num_slots(n, None))
+    blocks = in_blocks(points(problem))
+    blocks = jnp.arange(blocks[0].size, dtype="int32").reshape(blocks[0].shape), *blocks[1:]
+
+    def filter_block(runs: Runs, block: Any) -> tuple[Runs, tuple[Array, Array]]:
+        def step(runs: Runs, point: Any) -> tuple[Runs, tuple[Array, Array]]:
+            runs, seen = advance(prior, runs, *point[1:], capped=False)
+            log_total = jnp.where(point[0] == problem.gaps.size - 1, 0, runs.log_mass[0])
+            return runs, (seen.log_predictive, _log_closing(problem, point[0], seen) - log_total)
+
+        return lax.scan(step, runs, block)
+
+    def forwards(runs: Runs, block: Any) -> tuple[Runs, tuple[Runs, Array]]:
+        after, (log_predictive, _) = filter_block(runs, block)
+        return after, (runs, log_predictive)
+
+    def step_back(later: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
+        # `later[r]` is the probability that the next point joins a run of r points.
+        time, log_closing = point
+        stops = jnp.where(time == problem.gaps.size - 1, 1, later[0])
+        now = jnp.pad(later[1:], (0, 1)) + stops * jnp.exp(jnp.clip(log_closing, -80, 0))
+        return now, now[0]
+
+    def backwards(later: Array, saved: tuple[Runs, Any]) -> tuple[Array, Array]:
+        return lax.scan(step_back, later, (saved[1][0], filter_block(*saved)[1][1]), reverse=True)
+
+    states, log_predictive = lax.scan(forwards, start, blocks)[1]
+    change_prob = lax.scan(backwards, jnp.zeros_like(start.log_mass), (states, blocks), reverse=True)[
+        1
+    ].ravel()[:n]
+    return jnp.where(jnp.arange(n) > 0, jnp.minimum(change_prob, 1), 0), observed_sum(
+        problem, log_predictive.ravel()
+    )
+
+
+def _posterior(request: Request) -> ChangepointPosterior:
+    n = request.x.shape[-1]
+
+    def one(problem: Problem, _: Any, stages: int) -> tuple[Array, Array, Array]:
+        def likeliest(time: Array, _: Runs, step: Step) -> Array:
+            return first_max(_log_closing(problem, time, step))[1]
+
+        return *_change_probabilities(problem), _trace_back(problem, walk(problem, likeliest, total=fold_max))
+
+    def report(
+        problem: Problem, change_prob: Array, evidence: Array, is_change: Array
+    ) -> ChangepointPosterior:
+        valid = problem.valid & ~jnp.isnan(evidence)
+        return ChangepointPosterior(
+            change_prob=jnp.where(valid, problem.gaps.unpack(change_prob, 0), jnp.nan)[:n],
+            is_change=problem.gaps.unpack(is_change & valid, False)[:n],
+            log_evidence=jnp.where(valid, evidence, jnp.nan),
+            valid=valid,
+        )
+
+    problems = jax.vmap(prepare)(request)
+    found = solve(one, problems, differentiable=lambda rows, _: jax.vmap(lambda p: one(p, (), 1))(rows))
+    return jax.vmap(report)(problems, *found)
+
+
+def _sample(request: Request, key: Array) -> SegmentationDraw:
+    # Each time draws its segment's start as the filter passes. Tracing back uses each draw at most once,
+    # so the result is exact, and no filtered state is stored.
+    def one(problem: Problem, words: Array, stages: int) -> Array:
+        def draw(time: Array, _: Runs, step: Step) -> Array:
+            uniform = unit_interval(threefry(words, time + 4, jnp.arange(len(step.log_ending)))[0])
+            gumbel = -jnp.log(-jnp.log1p(-jnp.minimum(uniform, 1 - 1e-7))).astype(step.log_ending.dtype)
+            return first_max(_log_closing(problem, time, step) + gumbel)[1]
+
+        return _trace_back(problem, walk(problem, draw, stages=stages))
+
+    def report(problem: Problem, is_change: Array) -> SegmentationDraw:
+        return SegmentationDraw(
+            problem.gaps.unpack(is_change & problem.valid, False)[: request.x.shape[-1]], problem.valid
+        )
+
+    problems = jax.vmap(prepare)(request)
+    return jax.vmap(report)(problems, solve(one, problems, key_words(key)))

@@ -1,0 +1,51 @@
+"""Special functions that stay accurate in float32, and vectorise on a CPU."""
+
+import math
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+_BITS_OF_ROOT_HALF = 0x3F3504F3
+_SHIFT = 6  # Stirling's series is good to 1e-10 from here up
+
+
+@jax.custom_jvp
+def log1p(u: Array) -> Array:
+    """`log(1 + u)` for finite `u >= 0`. In float32 it takes a third of the instructions of XLA's."""
+    if u.dtype != jnp.float32:
+        return jnp.log1p(u)
+    # 1 + u = 2**exponent * (1 + fraction), with 1 + fraction between 1/√2 and √2.
+    bits = lax.bitcast_convert_type(1 + u, "int32")
+    exponent = (bits - _BITS_OF_ROOT_HALF) >> 23
+    fraction = jnp.where(exponent == 0, u, lax.bitcast_convert_type(bits - (exponent << 23), u.dtype) - 1)
+    ratio = fraction / (2 + fraction)
+    square = ratio * ratio
+    series = 2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9))))
+    return exponent.astype(u.dtype) * math.log(2) + ratio * series
+
+
+log1p.defjvps(lambda tangent, _, u: tangent / (1 + u))
+
+
+def stirling_error(z: Array) -> Array:
+    """`lgamma(z)` minus Stirling's `(z - 1/2) log z - z + log(2π)/2`, for `z > 0`."""
+    small = jnp.minimum(z, _SHIFT)
+    large = jnp.where(z < _SHIFT, z + _SHIFT, z)
+    square = 1 / (large * large)
+    series = (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / large
+    rising = math.prod((small + i) / (small + _SHIFT) for i in range(1, _SHIFT))
+    climb = (small + 0.5) * jnp.log(1 + _SHIFT / small) - jnp.log(rising) - _SHIFT
+    return series + jnp.where(z < _SHIFT, climb, 0)
+
+
+def log_gamma_half_step(a: Array) -> Array:
+    """`lgamma(a + 1/2) - lgamma(a)`, without the cancellation that ruins it for large `a`."""
+    return a * jnp.log1p(0.5 / a) - 0.5 + 0.5 * jnp.log(a) + stirling_error(a + 0.5) - stirling_error(a)
+
+
+def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
+    """Kahan's running sum: the new total, and what rounding has taken from it."""
+    term = term + lost
+    grown = total + term
+    return grown, term - (grown - total)

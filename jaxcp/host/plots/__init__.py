@@ -1,0 +1,1 @@
+"""Figures of the reports. Matplotlib loads only when one is drawn."""

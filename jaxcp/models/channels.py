@@ -1,0 +1,72 @@
+"""Several channels that change together."""
+
+import dataclasses
+from typing import Any, ClassVar, Self
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcp.models.base import Context, Model
+from jaxcp.models.normal import Normal
+
+
+class Channels(Model):
+    """Independent channels with the same changepoints. Series are `[..., channels, n]`.
+
+    A time at which any channel is missing is skipped.
+
+    Attributes:
+        model: Each channel's model. Its priors are numbers, or arrays with one entry a channel.
+    """
+
+    model: Model = dataclasses.field(default_factory=Normal)
+
+    has_channels: ClassVar = True
+
+    def broadcast(self, shape: tuple[int, ...]) -> Self:
+        return dataclasses.replace(self, model=self.model.broadcast(shape))
+
+    def _each(self, method: str, in_axes: Any, *args: Any) -> Any:
+        return jax.vmap(lambda model, *args: getattr(model, method)(*args), (0, *in_axes))(self.model, *args)
+
+    def empty(self, num_covariates: int) -> Any:
+        return jax.vmap(lambda model: model.empty(num_covariates))(self.model)
+
+    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        stats, log_densities = self._each("add", [0, 0, _CONTEXT_AXES], stats, x, context)
+        return stats, jnp.asarray(sum(log_densities))
+
+    def tabulate(self, count: Array) -> Any:
+        return self._each("tabulate", [None], count)
+
+    def supports(self, x: Array) -> Array:
+        return self._each("supports", [0], x)
+
+    def with_defaults(self, x: Array, covariates: Array) -> Self:
+        return dataclasses.replace(self, model=self._each("with_defaults", [0, None], x, covariates))
+
+    def moved(self, steps: dict[str, Array]) -> Self:
+        return dataclasses.replace(self, model=self.model.moved(steps))
+
+    @property
+    def fitted_fields(self) -> dict[str, Array]:
+        return self.model.fitted_fields
+
+    @property
+    def num_lags(self) -> int:
+        return self.model.num_lags
+
+    def unset(self) -> list[str]:
+        return self.model.unset()
+
+    def check(self) -> None:
+        if not isinstance(self.model, Model) or self.model.has_channels:
+            raise ValueError(f"model must describe one channel, such as models.Normal(); got {self.model!r}")
+        self.model.check()
+
+    def is_proper(self) -> Array:
+        return self.model.is_proper()
+
+
+_CONTEXT_AXES: Any = Context(count=None, table=0, previous=1, covariates=None)  # type: ignore[arg-type]

@@ -1,0 +1,167 @@
+"""Gaussian segments."""
+
+import dataclasses
+import math
+from typing import Any, ClassVar, NamedTuple, Self
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp import scales
+from jaxcp.core import checks
+from jaxcp.core.special import log1p, log_gamma_half_step
+from jaxcp.models.base import Context, Model
+
+_FARTHEST = 1e15  # in prior sds; the square must fit a float32
+
+
+def noise_variance(x: Array) -> tuple[Array, Array]:
+    """The noise's variance, from neighbouring differences, which changes of level barely move; else NaN.
+
+    Also the part of it that is put down to rounding, which is zero unless most neighbours tie.
+    Missing values must be at the end.
+    """
+    steps = jnp.diff(x, append=jnp.nan)
+    jumps = jnp.where(scales.exceeds_round_off(abs(steps), x), abs(steps), jnp.nan)
+    (centre, _, jump), (mad, step_mad, _) = scales.spread(jnp.stack([x, steps, jumps]))
+    is_tied = ~scales.exceeds_round_off(step_mad / 2, centre)
+    is_short = jnp.sum(x == x) < 3
+    rounding = jnp.where(is_tied & ~is_short, jump**2 / 12, 0)
+    variance = jnp.where(
+        is_short, mad**2, jnp.where(is_tied, jnp.nanvar(steps, ddof=1), step_mad**2) / 2 + rounding
+    )
+    return jnp.where(scales.exceeds_round_off(jnp.sqrt(variance), centre), variance, jnp.nan), rounding
+
+
+class Scatter(NamedTuple):
+    """The Inverse-Gamma's `beta` in units of `beta0`, and its logarithm."""
+
+    beta: Array
+    log_beta: Array
+
+    def grown(self, increase: Array, alpha_after: Array) -> tuple["Scatter", Array]:
+        """After a point, and the part of Student's log density of that point that depends on the data."""
+        growth = log1p(increase / self.beta)
+        return Scatter(
+            self.beta + increase, self.log_beta + growth
+        ), -0.5 * self.log_beta - alpha_after * growth
+
+
+class GaussianModel(Model):
+    """What the Gaussian models share: a prior mean, and a scale in whose units they work."""
+
+    mu0: Any = None
+
+    @property
+    def sd(self) -> Array:
+        """The prior's typical noise sd."""
+        raise NotImplementedError
+
+    def standardise(self, x: Array, variance: Array) -> Array:
+        return jnp.clip((x - self.mu0) * lax.rsqrt(variance), -_FARTHEST, _FARTHEST)
+
+    def with_defaults(self, x: Array, covariates: Array) -> Self:
+        return dataclasses.replace(self, mu0=scales.spread(x).median if self.mu0 is None else self.mu0)
+
+    def moved(self, steps: dict[str, Array]) -> Self:
+        return dataclasses.replace(super().moved(steps), mu0=self.mu0 + steps["mu0"] * self.sd)
+
+    @property
+    def fitted_fields(self) -> dict[str, Array]:
+        return {"mu0": self.mu0, **super().fitted_fields}
+
+
+class Normal(GaussianModel):
+    """Unknown mean and variance, with a Normal–Inverse-Gamma prior. This is the default model.
+
+    Attributes:
+        mu0: The prior mean; by default the series' median.
+        kappa0: How many points `mu0` is worth.
+        alpha0: Half the number of points that the prior variance is worth.
+        beta0: `alpha0` times the prior variance; by default that of the noise, from differences.
+        rounding: A variance that every point adds, as rounding does. It keeps a run of ties from looking
+            noiseless, after which any blip would be a change. With the default `beta0`, and only where
+            most neighbours tie, it is the typical jump squared over 12.
+    """
+
+    kappa0: Any = 1.0
+    alpha0: Any = 3.0
+    beta0: Any = None
+    rounding: Any = 0.0
+
+    rules: ClassVar = {"mu0": checks.FINITE, "rounding": checks.NON_NEGATIVE} | dict.fromkeys(
+        ("kappa0", "alpha0", "beta0"), checks.POSITIVE
+    )
+    positive: ClassVar = ("kappa0", "alpha0", "beta0")
+
+    @property
+    def sd(self) -> Array:
+        return jnp.sqrt(self.beta0 / self.alpha0)
+
+    def with_defaults(self, x: Array, covariates: Array) -> Self:
+        model = super().with_defaults(x, covariates)
+        if self.beta0 is not None:
+            return model
+        variance, rounding = noise_variance(x)
+        # A NaN factor would reach the gradient of alpha0, which other series share.
+        beta0 = jnp.where(variance > 0, self.alpha0 * jnp.nan_to_num(variance), jnp.nan)
+        return dataclasses.replace(model, beta0=beta0, rounding=jnp.maximum(self.rounding, rounding))
+
+    def log_constant(self, count: Array) -> Array:
+        """The part of Student's log density that depends on the count alone."""
+        return log_gamma_half_step(self.alpha0 + count / 2) - 0.5 * (
+            jnp.log(self.beta0) + math.log(2 * math.pi)
+        )
+
+    def tabulate(self, count: Array) -> Any:
+        kappa = self.kappa0 + count
+        constant = self.log_constant(count) - 0.5 * jnp.log1p(1 / kappa)
+        return 1 / (kappa + 1), kappa / (2 * (kappa + 1)), self.alpha0 + (count + 1) / 2, constant
+
+    def empty(self, num_covariates: int) -> Any:
+        return 0.0, Scatter(jnp.ones(()), jnp.zeros(()))
+
+    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        (mean, scatter), (gain, weight, alpha_after, constant) = stats, context.table
+        error = self.standardise(x, self.beta0) - mean
+        scatter, kernel = scatter.grown(
+            weight * error * error + self.rounding / (2 * self.beta0), alpha_after
+        )
+        return (mean + gain * error, scatter), constant + kernel
+
+
+class KnownVariance(GaussianModel):
+    """Unknown mean, with a Normal prior.
+
+    Attributes:
+        mu0: The prior mean; by default the series' median.
+        variance: The noise's variance; by default estimated from differences.
+        kappa0: How many points `mu0` is worth.
+    """
+
+    variance: Any = None
+    kappa0: Any = 1.0
+
+    rules: ClassVar = {"mu0": checks.FINITE, "variance": checks.POSITIVE, "kappa0": checks.POSITIVE}
+    positive: ClassVar = ("kappa0",)
+
+    @property
+    def sd(self) -> Array:
+        return jnp.sqrt(self.variance)
+
+    def with_defaults(self, x: Array, covariates: Array) -> Self:
+        variance = noise_variance(x)[0] if self.variance is None else self.variance
+        return dataclasses.replace(super().with_defaults(x, covariates), variance=variance)
+
+    def tabulate(self, count: Array) -> Any:
+        kappa = self.kappa0 + count
+        constant = -0.5 * (jnp.log1p(1 / kappa) + jnp.log(self.variance) + math.log(2 * math.pi))
+        return 1 / (kappa + 1), kappa / (2 * (kappa + 1)), constant
+
+    def empty(self, num_covariates: int) -> Any:
+        return 0.0
+
+    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
+        gain, weight, constant = context.table
+        error = self.standardise(x, self.variance) - stats
+        return stats + gain * error, constant - weight * error * error

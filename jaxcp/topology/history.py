@@ -1,0 +1,49 @@
+"""A sampler's recorded history of trees."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+
+from jaxcp.core import checks
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class TopologyHistory:
+    """Arrays of shape `[chains, iterations, trees]`."""
+
+    hashes: Any
+    """`uint64`, from `combine_lanes`."""
+    move_type: Any
+    """The proposed move: 0 grow, 1 prune, others ignored. None if unknown."""
+    accepted: Any
+    """Whether it was accepted. None if unknown."""
+    internal_node_count: Any
+    burnin_iters: int
+    """How many iterations to leave out at the start."""
+    num_trees_mu: int
+    """How many trees, from the first, are the mu forest. The rest are the tau forest."""
+
+    def __post_init__(self) -> None:
+        if (self.move_type is None) != (self.accepted is None):
+            raise ValueError("move_type and accepted must be given together")
+        for field in dataclasses.fields(self):
+            if (value := getattr(self, field.name)) is not None:
+                object.__setattr__(self, field.name, np.asarray(value)[()])
+        shape = np.shape(self.hashes)
+        if len(shape) != 3 or self.hashes.dtype.kind not in "iu":
+            raise ValueError(
+                f"hashes must be integers of shape [chains, iterations, trees], got {np.asarray(self.hashes).dtype}{list(shape)}"
+            )
+        for name in ("internal_node_count", *(() if self.accepted is None else ("move_type", "accepted"))):
+            if np.shape(getattr(self, name)) != shape:
+                raise ValueError(
+                    f"{name} must have the shape of hashes, {shape}; got {np.shape(getattr(self, name))}"
+                )
+        checks.check_static_count(minimum=0, burnin_iters=self.burnin_iters, num_trees_mu=self.num_trees_mu)
+        if self.burnin_iters >= shape[1]:
+            raise ValueError(
+                f"burnin_iters must leave some of the {shape[1]} iterations, got {self.burnin_iters}"
+            )
+        if self.num_trees_mu > shape[2]:
+            raise ValueError(f"num_trees_mu must be at most the {shape[2]} trees, got {self.num_trees_mu}")

@@ -1,0 +1,186 @@
+"""Gather the mixing metrics inside a sampler's scan, in fixed memory."""
+
+import dataclasses
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+from jaxtyping import ArrayLike
+
+from jaxcp.core import checks
+from jaxcp.topology.hashing import as_trees, hash_lanes
+
+GROW, PRUNE = 0, 1
+
+
+class Tally(NamedTuple):
+    """What is known of each tree since the burn-in. Fields are `[..., trees]`, or have one more axis."""
+
+    num_iterations: Array
+    transitions: Array
+    run: Array
+    longest_run: Array
+    nodes: Array  # internal nodes, summed over iterations
+    moves: Array  # [..., 4]: grows proposed and accepted, prunes proposed and accepted
+    unknown_moves: Array
+    num_kept: Array
+    overflowed: Array
+    """Whether the tree has had more structures than the capacity, so that their count is an estimate."""
+    kept_lo: Array  # [..., capacity]: the smallest hashes seen, in no order
+    kept_hi: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class TrackerState:
+    """Pass it to `compute_topology_metrics` or `topology_report` after the scan."""
+
+    steps: Array
+    lo: Array
+    hi: Array
+    tally: Tally
+    num_trees_mu: int = dataclasses.field(metadata={"static": True})
+
+
+class TrackerInfo(NamedTuple):
+    """Each tree's hash after a step, and whether the step changed it."""
+
+    lo: Array
+    hi: Array
+    changed: Array
+
+
+@jax.tree_util.register_dataclass
+@dataclasses.dataclass(frozen=True)
+class Tracker:
+    """See `tracker`."""
+
+    burnin_iters: Any
+    num_trees_mu: int | None = dataclasses.field(metadata={"static": True})
+    capacity: int = dataclasses.field(metadata={"static": True})
+
+    def init(self, var_tree: ArrayLike, split_tree: ArrayLike) -> TrackerState:
+        """Start from the sampler's initial trees, `[chains, trees, nodes]` or `[trees, nodes]`. They are not counted."""
+        lo, hi = hash_lanes(*as_trees(var_tree, split_tree))
+        if lo.ndim not in (1, 2):
+            raise ValueError(
+                f"split_tree must have shape [chains, trees, nodes] or [trees, nodes], got {np.shape(split_tree)}"
+            )
+        num_mu = lo.shape[-1] if self.num_trees_mu is None else self.num_trees_mu
+        if num_mu > lo.shape[-1]:
+            raise ValueError(f"num_trees_mu must be at most the {lo.shape[-1]} trees, got {num_mu}")
+
+        def zeros(dtype: str, *extra: int) -> Array:
+            return jnp.zeros_like(lo, dtype, lo.shape + extra)
+
+        counts = [zeros("int32") for _ in range(5)]
+        kept = zeros("uint32", self.capacity), zeros("uint32", self.capacity)
+        tally = Tally(*counts, zeros("int32", 4), zeros("bool"), zeros("int32"), zeros("bool"), *kept)  # type: ignore[call-arg]
+        return TrackerState(zeros("int32"), lo, hi, tally, num_mu)
+
+    def step(
+        self,
+        state: TrackerState,
+        var_tree: ArrayLike,
+        split_tree: ArrayLike,
+        move_type: ArrayLike | None = None,
+        accepted: ArrayLike | None = None,
+    ) -> tuple[TrackerState, TrackerInfo]:
+        """Record the trees after one iteration.
+
+        `move_type` (0 grow, 1 prune, others ignored) and `accepted` have one entry a tree. Without them
+        the metrics of moves are unknown.
+        """
+        trees = as_trees(var_tree, split_tree)
+        if (move_type is None) != (accepted is None):
+            raise ValueError("move_type and accepted must be given together")
+        moves = None if move_type is None else (jnp.asarray(move_type), jnp.asarray(accepted, bool))
+        for name, shape in zip(
+            ("split_tree", "move_type", "accepted"), (trees[1].shape[:-1], *(m.shape for m in moves or ()))
+        ):
+            if shape != state.lo.shape:
+                raise ValueError(f"{name} must cover the {state.lo.shape} trees given to init, got {shape}")
+        return _step(self, state, trees, moves)
+
+    def step_bartz(self, state: TrackerState, forest: Any) -> tuple[TrackerState, TrackerInfo]:
+        """`step` for the `.forest` that `bartz.mcmcstep.step` returns, working out the moves that bartz omits."""
+        lo, hi = hash_lanes(forest.var_tree, forest.split_tree)
+        accepted = (lo != state.lo) | (hi != state.hi)
+        move_type = jnp.where(accepted ^ forest.to_prune, GROW, PRUNE)
+        return self.step(state, forest.var_tree, forest.split_tree, move_type, accepted)
+
+
+def tracker(*, burnin_iters: int = 0, num_trees_mu: int | None = None, capacity: int = 512) -> Tracker:
+    """Track the 30 metrics without keeping the history.
+
+    Args:
+        burnin_iters: How many steps to leave out at the start.
+        num_trees_mu: How many trees, from the first, are the mu forest; all by default.
+        capacity: Each tree's count of distinct structures is exact up to this. Beyond, it is an estimate
+            with a relative error of `capacity ** -0.5`. Memory is 8 bytes for each tree and unit of capacity.
+    """
+    if not isinstance(burnin_iters, jax.core.Tracer):
+        checks.check_static_count(minimum=0, burnin_iters=np.asarray(burnin_iters)[()])
+    if num_trees_mu is not None:
+        num_trees_mu = np.asarray(num_trees_mu)[()]
+        checks.check_static_count(minimum=0, num_trees_mu=num_trees_mu)
+    checks.check_static_count(minimum=2, capacity=capacity)
+    return Tracker(burnin_iters, None if num_trees_mu is None else int(num_trees_mu), capacity)
+
+
+@jax.jit
+def _step(
+    tracker: Tracker, state: TrackerState, trees: tuple[Array, Array], moves: Any
+) -> tuple[TrackerState, TrackerInfo]:
+    lo, hi = hash_lanes(*trees)
+    changed, counts, old = (
+        (lo != state.lo) | (hi != state.hi),
+        state.steps >= tracker.burnin_iters,
+        state.tally,
+    )
+    run = jnp.where(changed, 0, old.run) + counts
+    made = 0
+    if moves is not None:
+        made = jnp.stack(
+            [(moves[0] == kind) & wanted & counts for kind in (GROW, PRUNE) for wanted in (True, moves[1])],
+            -1,
+        )
+    tally = _remember(old, lo, hi, counts)._replace(
+        num_iterations=old.num_iterations + counts,
+        transitions=old.transitions + (changed & (old.num_iterations > 0)),
+        run=run,
+        longest_run=jnp.maximum(old.longest_run, run),
+        nodes=old.nodes + counts * jnp.sum(trees[1] != 0, -1, dtype="int32"),
+        moves=old.moves + made,
+        unknown_moves=old.unknown_moves | (counts & (moves is None)),
+    )
+    return TrackerState(state.steps + 1, lo, hi, tally, state.num_trees_mu), TrackerInfo(lo, hi, changed)
+
+
+def _remember(tally: Tally, lo: Array, hi: Array, counts: Array) -> Tally:
+    """Keep each tree's smallest hashes: all of them while they fit, and then a uniform sample."""
+    capacity = tally.kept_hi.shape[-1]
+    slots = jnp.arange(capacity, dtype="int32")
+    is_same = (tally.kept_lo == lo[..., None]) & (tally.kept_hi == hi[..., None])
+    # One pass finds both this hash and the largest. The latter's slot rides in its low bits.
+    slot_bits = np.uint32(2 ** (capacity - 1).bit_length() - 1)
+    found, largest = lax.reduce(
+        (jnp.where(is_same, slots, capacity), tally.kept_hi & ~slot_bits | slots.astype("uint32")),
+        (np.int32(capacity), np.uint32(0)),
+        lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
+        (lo.ndim,),
+    )
+    is_new, is_full = counts & (found >= tally.num_kept), tally.num_kept == capacity
+    slot = jnp.where(is_full, (largest & slot_bits).astype("int32"), tally.num_kept)
+    slot = jnp.where(is_new & (~is_full | (hi < largest)), slot, capacity)
+    write = jnp.vectorize(
+        lambda kept, slot, lane: kept.at[slot].set(lane, mode="drop"), signature="(k),(),()->(k)"
+    )
+    return tally._replace(
+        num_kept=tally.num_kept + (is_new & ~is_full),
+        overflowed=tally.overflowed | (is_new & is_full),
+        kept_lo=write(tally.kept_lo, slot, lo),
+        kept_hi=write(tally.kept_hi, slot, hi),
+    )

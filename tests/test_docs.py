@@ -1,0 +1,33 @@
+"""The manual's examples run, and its site builds."""
+
+import re
+import runpy
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parent.parent
+EXAMPLES = sorted((ROOT / "docs/examples").glob("*.py"))
+PYTHON_BLOCK = re.compile(r"^```python\n(?!--8<--)(.*?)^```", re.S | re.M)
+PAGES = [
+    page
+    for page in (ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md")))
+    if PYTHON_BLOCK.search(page.read_text("utf-8"))
+]
+
+
+@pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+def test_example(example, capsys):
+    runpy.run_path(str(example))  # each checks its own result
+    assert capsys.readouterr().out
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+def test_page(page, tmp_path, monkeypatch, capsys):
+    """A page's blocks run in order, and each `print(...)  # text` prints that text."""
+    monkeypatch.chdir(tmp_path)
+    namespace = {}
+    for block in PYTHON_BLOCK.findall(page.read_text("utf-8")):
+        exec(compile(block, page.name, "exec"), namespace)
+        printed = capsys.readouterr().out.splitlines()
+        assert set(re.findall(r"^print\(.*\)  # (.*)$", block, re.M)) <= set(printed)

@@ -15,6 +15,12 @@ from .calibration import Calibration as Calibration
 from .calibration import calibrate as calibrate
 from .host.trees import TopologyReport as TopologyReport
 from .host.trees import topology_report as topology_report
+from .host.wave.check import InconclusiveWarning as InconclusiveWarning
+from .host.wave.check import censor_periods as censor_periods
+from .host.wave.check import wave_stationarity_check as wave_stationarity_check
+from .host.wave.planning import WavePlan as WavePlan
+from .host.wave.planning import plan_wave as plan_wave
+from .host.wave.report import WaveReport as WaveReport
 from .metrics import locations as locations
 from .offline.split import Split as Split
 from .offline.split import best_split as best_split
@@ -35,3 +41,5 @@ from .topology.hashing import combine_lanes as combine_lanes
 from .topology.hashing import topology_hash_lanes as topology_hash_lanes
 from .topology.history import TopologyHistory as TopologyHistory
 from .topology.metrics import compute_topology_metrics as compute_topology_metrics
+from .waves.guard import WaveTest as WaveTest
+from .waves.guard import wave_test as wave_test

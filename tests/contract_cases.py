@@ -68,4 +68,8 @@ CASES = {
 }
 
 # Public callables that take no series; each has tests of its own.
-NOT_OF_A_SERIES = {"calibrate", "locations", "compare", "sweep", "uncalibrated"}
+NOT_OF_A_SERIES = {
+    *("calibrate", "compare", "sweep", "uncalibrated", "locations", "detect", "screen"),
+    *("topology_hash_lanes", "combine_lanes", "compute_topology_metrics", "topology_report"),
+    *("wave_test", "wave_stationarity_check", "censor_periods", "plan_wave"),
+}

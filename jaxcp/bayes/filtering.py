@@ -132,7 +132,7 @@ def _differentiable(cap: int | None, keep: bool, rows: Problem, _: Any) -> _Filt
         return jax.vmap(lambda problem: _filter(problem, cap, False))(Problem(*smooth, *rest)).log_evidence
 
     @evidence.defjvp
-    def _(primals: Any, tangents: Any) -> tuple[Array, Array]:
+    def evidence_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
         value, gradient = evidence_and_gradient(Problem(*primals[0], *primals[1]), cap)
         parts = jax.tree.map(lambda a, b: (a * b).sum(range(1, a.ndim)), gradient, tangents[0])
         return value, sum(jax.tree.leaves(parts))

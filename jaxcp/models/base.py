@@ -15,7 +15,7 @@ from jaxcp.core import checks
 class Context(NamedTuple):
     """What a model may need besides a run's statistics and the new point."""
 
-    count: Array
+    count: Array  # type: ignore[assignment]
     """How many points the run holds, as a float."""
     table: Any
     """`model.tabulate(count)`."""

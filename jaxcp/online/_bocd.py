@@ -98,7 +98,7 @@ def bocd(
         )
     point_shape: tuple[int, ...] = ()
     if model.has_channels:
-        shown = [len(a) for a in (history, *jax.tree.leaves(model)) if jnp.ndim(a if a is not None else 0)]
+        shown = [len(a) for a in jax.tree.leaves((history, model)) if jnp.ndim(a)]
         num_channels = num_channels or next(iter(shown), None)
         checks.check_static_count(num_channels=num_channels)
         point_shape = (num_channels or 0,)

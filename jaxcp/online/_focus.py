@@ -81,9 +81,8 @@ class Focus(LevelDetector):
         slope = jnp.maximum(
             fold_max(jnp.where(slots < size, mean_after, -jnp.inf)), -jnp.inf if self.mean is None else 0
         )
-        fields = (
-            jnp.where(slots == size, new, old) for new, old in zip((time, seen, level, 0, 0, slope), hull[1:])
-        )
+        corner: Any = time, seen, level, 0, 0, slope
+        fields = (jnp.where(slots == size, new, old) for new, old in zip(corner, hull[1:]))
         hull = _Hull(size + 1, *fields)
         excess, lost = compensated_add(hull.excess, hull.lost, z - hull.level)
         hull = hull._replace(excess=excess, lost=lost)

@@ -47,15 +47,17 @@ class Info(NamedTuple):
 
 
 @dataclass_transform(frozen_default=True)
-class Detector(abc.ABC):
+class _Pytree(abc.ABC):  # noqa: B024
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+class Detector(_Pytree):
     """An online detector. It is a pytree, so a new threshold or prior does not recompile."""
 
     threshold: Any
 
     side_by_side: ClassVar[bool] = False  # whether a CPU should step many streams at once
-
-    def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
     @abc.abstractmethod
     def _start(self) -> Any:
@@ -95,9 +97,6 @@ class Detector(abc.ABC):
         """The same detector with another threshold. It can go on from the same state."""
         checks.NUMBER.check_scalar(threshold=threshold)
         return dataclasses.replace(self, threshold=threshold)  # type: ignore[type-var]
-
-
-dataclasses.dataclass(frozen=True, eq=False)(Detector)
 
 
 def run(

@@ -124,8 +124,7 @@ def tracker(*, burnin_iters: int = 0, num_trees_mu: int | None = None, capacity:
     if not isinstance(burnin_iters, jax.core.Tracer):
         checks.check_static_count(minimum=0, burnin_iters=np.asarray(burnin_iters)[()])
     if num_trees_mu is not None:
-        num_trees_mu = np.asarray(num_trees_mu)[()]
-        checks.check_static_count(minimum=0, num_trees_mu=num_trees_mu)
+        checks.check_static_count(minimum=0, num_trees_mu=np.asarray(num_trees_mu)[()])
     checks.check_static_count(minimum=2, capacity=capacity)
     return Tracker(burnin_iters, None if num_trees_mu is None else int(num_trees_mu), capacity)
 
@@ -141,7 +140,7 @@ def _step(
         state.tally,
     )
     run = jnp.where(changed, 0, old.run) + counts
-    made = 0
+    made: Any = 0
     if moves is not None:
         made = jnp.stack(
             [(moves[0] == kind) & wanted & counts for kind in (GROW, PRUNE) for wanted in (True, moves[1])],

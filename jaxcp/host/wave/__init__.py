@@ -1,0 +1,1 @@
+"""The wave guard on wave dicts and long tables."""

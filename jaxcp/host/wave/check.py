@@ -1,0 +1,285 @@
+"""Check a wave for a shock, and censor the periods that it covers."""
+
+import math
+import warnings
+from collections.abc import Iterable, Mapping
+from typing import Any, Literal
+
+import jax
+import numpy as np
+
+from jaxcp.bayes.filtering import bocd
+from jaxcp.core import checks
+from jaxcp.host import frames
+from jaxcp.host.columns import standardise
+from jaxcp.host.wave.panel import Layout, Panel, read_panel
+from jaxcp.host.wave.report import WaveReport
+from jaxcp.waves.guard import FEWEST_PERIODS, wave_test
+
+_MOST_SHOCKS_A_CELL = 4
+_AMBIGUITY = (
+    "A treatment effect that ramps up or ends looks the same as a shock; this check can't tell the two apart, "
+    "nor a lasting shock from an opposite one that began with the wave."
+)
+_OVER_TIME = "There are too few geos to relabel, so periods were shuffled, which allows only roughly for autocorrelation."
+
+
+class InconclusiveWarning(UserWarning):
+    """A wave could not be judged."""
+
+
+class _Unjudged(Exception):
+    """Carries the reason."""
+
+
+def wave_stationarity_check(
+    wave_data: Any,
+    *,
+    method: Literal["randomization", "bocd"] = "randomization",
+    alpha: float = 0.05,
+    hazard: float = 0.04,
+    threshold: float = 0.5,
+    min_geos_per_cell: int = 1,
+    seed: int = 0,
+    geo: Any = None,
+    period: Any = None,
+    outcome: Any = None,
+    cell: Any = None,
+    assignment: Any = None,
+    control: Any = None,
+    start: Any = None,
+    end: Any = None,
+    spend: Any = None,
+) -> WaveReport:
+    """Check whether a shock hit some cells of a geo experiment in mid-wave. One that hits all cancels.
+
+    Args:
+        wave_data: A dict of `spend`, `geo_idx`, `period_idx`, `y` and `cell_idx`; or a long table with one
+            row for each geo and period, in any order.
+        method: `"randomization"` holds false alarms at `alpha`. `"bocd"` is mmm-framework's rule, which
+            flags about a quarter of clean waves.
+        alpha: The chance of any alarm in a clean wave.
+        hazard: BOCD's hazard.
+        threshold: BOCD's threshold.
+        min_geos_per_cell: Leave out a cell with fewer geos.
+        seed: For the relabellings.
+        geo: The long table's column of geos.
+        period: Its column of dates, numbers or ISO text.
+        outcome: Its column of outcomes. Absent rows and NaN are skipped.
+        cell: The column of cells, in the table or in `assignment`.
+        assignment: A table with the columns `geo` and `cell`, or a dict from geos to cells.
+        control: The control cell; by default one named control or holdout, else the first in order.
+        start: The first test period.
+        end: The last test period.
+        spend: Columns of spend. Without `start` or `end`, the test periods are those in which spend differs
+            between geos. By default columns named spend or cost are used, and failing that all periods.
+    """
+    checks.check_choice(("randomization", "bocd"), method=method)
+    checks.PROBABILITY.check_scalar(alpha=alpha, hazard=hazard)
+    checks.SHARE.check_scalar(threshold=threshold)
+    checks.check_static_count(minimum=0, min_geos_per_cell=min_geos_per_cell, seed=seed)
+    panel = read_panel(wave_data, Layout(geo, period, outcome, cell, assignment, control, start, end, spend))
+    panel = panel._replace(
+        y=panel.y[:, panel.is_test], periods=frames.take_rows(panel.periods, panel.is_test)
+    )
+    control_cell = panel.cells[panel.control]
+    fields: dict[str, Any] = {"method": method, "threshold": threshold, "control_cell": control_cell}
+    fields |= {"test_periods": panel.periods, "n_test_periods": len(panel.periods)}
+    notes = [panel.window_note]
+    try:
+        if len(panel.periods) < FEWEST_PERIODS:
+            raise _Unjudged(f"there are fewer than {FEWEST_PERIODS} test periods")
+        if np.isinf(panel.y).any():
+            raise _Unjudged(f"geo {panel.geos[np.isinf(panel.y).any(1).argmax()]} has an infinite outcome")
+        fields["control"] = (
+            "holdout" if control_cell == -1 or "hold" in str(control_cell).lower() else "center-cell"
+        )
+        published, left_out = _published_rule(panel, hazard, threshold, min_geos_per_cell)
+        if method == "randomization":
+            fields |= {name: published[name] for name in ("cp_prob", "max_cp_prob")}
+            left_out = _randomization(panel, alpha, min_geos_per_cell, seed, fields, notes)
+        else:
+            fields |= published
+        sizes = dict(zip(panel.cells, np.bincount(panel.cell, minlength=len(panel.cells))))
+        unseen = [name for name in left_out if sizes[name] >= min_geos_per_cell or not sizes[name]]
+        if not fields["n_series"] or (unseen and not fields["breaks"]):
+            raise _Unjudged(
+                f"the data of cells {frames.listed(left_out)} is absent, constant or too thin"
+                if left_out
+                else "there is only one cell"
+            )
+        notes.append(f"Cells {frames.listed(left_out)} were left out for lack of data." * bool(left_out))
+    except _Unjudged as reason:
+        warnings.warn(f"The wave could not be judged: {reason}.", InconclusiveWarning, stacklevel=2)
+        fields |= {"p_value": None}
+        return WaveReport(
+            **fields,
+            verdict="inconclusive",
+            note=" ".join([f"The wave could not be judged: {reason}.", *notes]).strip(),
+        )
+    flagged = bool(fields["breaks"])
+    fields["break_periods"] = frames.in_time_order(
+        at for periods in fields["cell_breaks"].values() for at in periods
+    )
+    return WaveReport(
+        **fields,
+        verdict="break" if flagged else "stable",
+        flagged=flagged,
+        note=" ".join(filter(None, notes)),
+    )
+
+
+def _published_rule(
+    panel: Panel, hazard: float, threshold: float, fewest: int
+) -> tuple[dict[str, Any], list[Any]]:
+    """The report's fields by mmm-framework's rule, and the cells that it could not judge."""
+    members = (panel.cell == np.arange(len(panel.cells))[:, None]).astype(float)
+    counts = members @ np.isfinite(panel.y)
+    means = members @ np.nan_to_num(panel.y) / np.maximum(counts, 1)
+    contrasts = means - means[panel.control]
+    found = jax.device_get(bocd(standardise(contrasts)[0], hazard=hazard, threshold=threshold))
+    is_whole = (counts >= max(fewest, 1)).all(1)
+    varies = np.ptp(contrasts, axis=1) > 1e-12 * np.abs(means).max()
+    is_judged = is_whole & is_whole[panel.control] & found.valid & varies
+    judged = {panel.cells[index]: index for index in np.flatnonzero(is_judged)}
+    alarms = {
+        name: np.flatnonzero(found.is_alarm[index])
+        for name, index in judged.items()
+        if found.is_alarm[index].any()
+    }
+    onsets = [(name, alarm - 1) for name, at in alarms.items() for alarm in at]
+    blank = {"versus": panel.cells[panel.control], "until": None, "size": None, "p_value": None}
+    fields = {
+        "breaks": [{"cell": name, "onset": panel.periods[onset], **blank} for name, onset in onsets],
+        "contaminated_periods": panel.periods[
+            min((onset for _, onset in onsets), default=len(panel.periods)) :
+        ],
+        "cell_breaks": {name: [panel.periods[alarm] for alarm in at] for name, at in alarms.items()},
+        "n_series": len(judged),
+        "cp_prob": {name: found.cp_prob[index].tolist() for name, index in judged.items()},
+        "max_cp_prob": float(found.cp_prob[is_judged, 2:].max(initial=0)),
+        "_series": {name: contrasts[index] for name, index in judged.items()},
+    }
+    return fields, [
+        name for index, name in enumerate(panel.cells) if name not in judged and index != panel.control
+    ]
+
+
+def centred_for_float32(y: np.ndarray) -> tuple[np.ndarray, float]:
+    """Each geo less its median, in one common unit, and that unit."""
+    z, _, scale = standardise(y)
+    unit = float(np.median(scale))
+    return z * (scale / unit), unit
+
+
+def _randomization(
+    panel: Panel, alpha: float, fewest: int, seed: int, fields: dict[str, Any], notes: list[str]
+) -> list[Any]:
+    """Fill in the report's fields and notes, and return the cells that could not be judged."""
+    # With the control first, a break between two cells is named after the treated one.
+    order = sorted(range(len(panel.cells)), key=lambda index: index != panel.control)
+    cells, cell = [panel.cells[index] for index in order], np.argsort(order)[panel.cell]
+    y, unit = centred_for_float32(panel.y)
+    y[np.bincount(cell)[cell] < fewest] = np.nan
+
+    def test(y: np.ndarray) -> Any:
+        count = max(999, math.ceil(50 / alpha) - 1)
+        return jax.device_get(
+            wave_test(
+                jax.random.key(seed), y, cell, num_cells=len(cells), alpha=alpha, num_permutations=count
+            )
+        )
+
+    if alpha < 1e-3:
+        raise ValueError(f"alpha must be at least 0.001, got {alpha}; for less, call wave_test")
+    found = test(y)
+    if not found.valid:
+        has_geos = len(set(cell[np.nan_to_num(y).any(1)])) >= 2
+        raise _Unjudged(
+            "it has too few geos and periods, or too little noise, to reach alpha"
+            if has_geos
+            else "fewer than two cells have outcomes that vary"
+        )
+    is_seen = np.isfinite(found.deviation)
+    left = [
+        name for name, seen, shocked in zip(cells, is_seen, found.is_shocked) if seen.any() and not shocked
+    ]
+    breaks, is_contaminated, latest = [], np.zeros(len(panel.periods), bool), found
+    for _ in range(_MOST_SHOCKS_A_CELL):
+        for index in np.flatnonzero(latest.is_shocked & found.is_shocked):
+            is_pair = (
+                found.is_contrast
+                and cells.index(left[0]) < index
+                and found.cell_p_value[index] == np.nanmax(found.cell_p_value)
+            )
+            breaks.append(
+                {
+                    "cell": cells[index],
+                    "versus": left[0] if is_pair else None,
+                    "onset": panel.periods[latest.onset[index]],
+                    "until": panel.periods[latest.end[index] - 1]
+                    if latest.end[index] < len(panel.periods)
+                    else None,
+                    "size": float(latest.size[index]) * unit,
+                    "p_value": float(latest.cell_p_value[index]),
+                }
+            )
+        is_contaminated |= latest.is_contaminated
+        # A shocked cell may hold a second shock, or a ramp, in the periods that remain.
+        if (
+            not found.detected
+            or not (
+                (latest := test(np.where(is_contaminated, np.nan, y))).is_shocked & found.is_shocked
+            ).any()
+        ):
+            break
+    named = dict.fromkeys(shock["cell"] for shock in breaks)
+    fields |= {
+        "p_value": round(float(found.p_value), 6),
+        "breaks": breaks,
+        "contaminated_periods": frames.take_rows(panel.periods, is_contaminated),
+        "cell_breaks": {
+            name: frames.in_time_order(s["onset"] for s in breaks if s["cell"] == name) for name in named
+        },
+        "n_series": int(is_seen.any(1).sum()) - 1,
+        "_series": {
+            name: series * unit for name, series in zip(cells, found.deviation) if np.isfinite(series).any()
+        },
+    }
+    notes += [_OVER_TIME * (not found.by_relabelling), _AMBIGUITY * bool(breaks)]
+    if found.is_contrast:
+        notes.append("Between two cells, the data can't tell which of them moved.")
+    return [name for name, seen in zip(cells, is_seen) if 2 * seen.sum() <= len(seen)]
+
+
+def censor_periods(wave_data: Any, periods: Iterable[Any], *, period: Any = None) -> Any:
+    """A copy of a wave dict or long table without the rows of the given periods.
+
+    Every column with one entry a row is filtered and keeps its type. `period` names a long table's column.
+    """
+    columns = frames.columns_of(wave_data, "wave_data")
+    name = "period_idx" if period is None else period
+    if period is None and name not in columns:
+        raise ValueError(
+            "wave_data lacks the key 'period_idx'; for a long table, name its column with period="
+        )
+    frames.check_names([name], columns)
+    if isinstance(periods, str) or not isinstance(periods, Iterable):
+        raise ValueError(f"periods must be a list, such as a report's contaminated_periods; got {periods!r}")
+    rows, unwanted = (
+        frames.as_list(columns[name]),
+        {frames.time_key(value) for value in frames.as_list(periods)},
+    )
+    is_kept = {value: value is None or frames.time_key(value) not in unwanted for value in set(rows)}
+    keep = np.array([is_kept[value] for value in rows], bool)
+    if not isinstance(wave_data, Mapping):
+        return frames.take_rows(wave_data, keep)
+
+    def is_per_row(key: Any, value: Any) -> bool:
+        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
+        return shape[:1] == keep.shape and key != "cell_idx"
+
+    return {
+        key: frames.take_rows(value, keep) if is_per_row(key, value) else value
+        for key, value in columns.items()
+    }

@@ -1,0 +1,1 @@
+"""The wave guard as array functions: has a shock hit some cells of a geo experiment?"""

@@ -4,7 +4,7 @@ import argparse
 import importlib
 import os
 
-GROUPS = ("single_change", "bayes", "trees", "waves", "study")
+GROUPS = ("single_change", "bayes", "segmentation", "trees", "waves", "study")
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")

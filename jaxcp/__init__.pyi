@@ -1,3 +1,4 @@
+from . import costs as costs
 from . import metrics as metrics
 from . import models as models
 from . import noise as noise
@@ -13,6 +14,11 @@ from .bayes.smoothing import changepoint_posterior as changepoint_posterior
 from .bayes.smoothing import sample_segmentation as sample_segmentation
 from .calibration import Calibration as Calibration
 from .calibration import calibrate as calibrate
+from .host.detection.detect import DetectReport as DetectReport
+from .host.detection.detect import detect as detect
+from .host.detection.screen import ScreenReport as ScreenReport
+from .host.detection.screen import screen as screen
+from .host.run_lengths import plot_run_lengths as plot_run_lengths
 from .host.trees import TopologyReport as TopologyReport
 from .host.trees import topology_report as topology_report
 from .host.wave.check import InconclusiveWarning as InconclusiveWarning
@@ -28,10 +34,18 @@ from .offline.split import split_gains as split_gains
 from .offline.thresholded import Detection as Detection
 from .offline.thresholded import bic as bic
 from .offline.thresholded import robin as robin
+from .resampling.bootstrap import ChangeTest as ChangeTest
+from .resampling.bootstrap import bootstrap_test as bootstrap_test
+from .resampling.bootstrap import change_test as change_test
 from .resampling.permutation import permutation_test as permutation_test
 from .resampling.result import Significance as Significance
 from .scales import mad as mad
 from .scales import sd as sd
+from .segmentation.segment import Segmentation as Segmentation
+from .segmentation.segment import SegmentationPath as SegmentationPath
+from .segmentation.segment import seeded_segment as seeded_segment
+from .segmentation.segment import segment as segment
+from .segmentation.segment import segment_path as segment_path
 from .sweeps.comparison import Comparison as Comparison
 from .sweeps.comparison import compare as compare
 from .sweeps.comparison import uncalibrated as uncalibrated

@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp.core.checks import as_series
+from jaxcp.core.folding import ordered_bits
 from jaxcp.core.schedules import MAX, MIN, SUM, TALLY, Schedule, run_kernel
 
 MAD_TO_SD = 1.4826
@@ -98,11 +99,8 @@ def _median(schedule: Schedule, y: Array, count: Array, low: Array, high: Array)
     fixed = lax.stop_gradient(y)
     integer = jnp.dtype(f"int{y.dtype.itemsize * 8}")
 
-    def flip(bits: Array) -> Array:  # makes the order of bit patterns that of the floats, and back
-        return jnp.where(bits < 0, bits ^ jnp.iinfo(integer).max, bits)
-
     def as_float(code: Array) -> Array:
-        return lax.bitcast_convert_type(flip(code), y.dtype)
+        return lax.bitcast_convert_type(ordered_bits(code), y.dtype)
 
     def halve(bounds: tuple[Array, ...]) -> tuple[Array, ...]:
         low, high = bounds
@@ -112,7 +110,7 @@ def _median(schedule: Schedule, y: Array, count: Array, low: Array, high: Array)
         low = jnp.where(below <= rank, middle + (below < rank), low)
         return low, jnp.where(below >= rank, middle, high)
 
-    start = tuple(flip(lax.bitcast_convert_type(bound, integer)) for bound in (low, high))
+    start = tuple(ordered_bits(lax.bitcast_convert_type(bound, integer)) for bound in (low, high))
     cut = as_float(lax.while_loop(lambda bounds: jnp.any(bounds[0] < bounds[1]), halve, start)[1])
 
     def around_cut(value: Array) -> tuple[Array, ...]:
@@ -145,3 +143,21 @@ def _sd(y: Array) -> Array:
 def mad(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
     """`1.4826 * median(|y - median(y)|)`. NaN with no points or an infinity."""
     return spread(as_series(y)).mad
+
+
+def noise_variance(x: Array) -> tuple[Array, Array]:
+    """The noise's variance, from neighbouring differences, which changes of level barely move; else NaN.
+
+    Also the part of it that is put down to rounding, which is zero unless most neighbours tie.
+    Missing values must be at the end.
+    """
+    steps = jnp.diff(x, append=jnp.nan)
+    jumps = jnp.where(exceeds_round_off(abs(steps), x), abs(steps), jnp.nan)
+    (centre, _, jump), (mad, step_mad, _) = spread(jnp.stack([x, steps, jumps]))
+    is_tied = ~exceeds_round_off(step_mad / 2, centre)
+    is_short = jnp.sum(x == x) < 3
+    rounding = jnp.where(is_tied & ~is_short, jump**2 / 12, 0)
+    variance = jnp.where(
+        is_short, mad**2, jnp.where(is_tied, jnp.nanvar(steps, ddof=1), step_mad**2) / 2 + rounding
+    )
+    return jnp.where(exceeds_round_off(jnp.sqrt(variance), centre), variance, jnp.nan), rounding

@@ -32,11 +32,17 @@ ALPHA = "alpha", 0.05, 0.1, 1.5
 TEST_FIELDS = {"units": {"statistic": 2}, "random": ("p_value", "detected")}
 
 HAZARD = "hazard", 0.04, 0.01, 0.0
+PENALTY = "penalty", 5.0, 9.0, -1.0
+RESAMPLED = "p_value", "detected"
 BAYES = {"depends_on_unit": ("log_evidence",)}
 
 
 def fitted(x, **options):
     return jaxcp.fit_bocd(x, num_steps=3, **options)._replace(model=None)
+
+
+def gate(y, **options):
+    return jaxcp.change_test(KEY, y, num_resamples=19, **options)._replace(resampled=None)
 
 
 def streamed(make, x, **options):
@@ -53,10 +59,19 @@ CASES = {
     "permutation_test": Case(permutation_test, ALPHA, smooth="statistic", **TEST_FIELDS),
     "permutation_test own": Case(partial(permutation_test, statistic=own_statistic), ALPHA, **TEST_FIELDS),
     "bocd": Case(jaxcp.bocd, HAZARD, smooth="log_evidence", **BAYES),
-    "bocd capped": Case(partial(jaxcp.bocd, max_run_length=20), ("threshold", 0.5, 0.3, 2.0), **BAYES),
     "changepoint_posterior": Case(jaxcp.changepoint_posterior, HAZARD, smooth="log_evidence", **BAYES),
     "sample_segmentation": Case(partial(jaxcp.sample_segmentation, KEY), HAZARD),
     "fit_bocd": Case(fitted, HAZARD, **BAYES),
+    "best_split linear": Case(partial(jaxcp.best_split, cost="linear"), (), {"gain": 2}, "statistic"),
+    "bootstrap_test": Case(partial(jaxcp.bootstrap_test, KEY, num_resamples=19), ALPHA, random=RESAMPLED),
+    "change_test": Case(gate, ALPHA, random=RESAMPLED),
+    "segment": Case(partial(jaxcp.segment, num_changes=2), (), {"cost": 2}, "cost", needs_spread=False),
+    "segment meanvar": Case(
+        partial(jaxcp.segment, cost="meanvar", penalty=15.0), PENALTY, depends_on_unit=("cost",)
+    ),
+    "seeded_segment": Case(
+        partial(jaxcp.seeded_segment, cost="rank", penalty=6.0), PENALTY, needs_spread=False
+    ),
     "online.cusum": Case(partial(streamed, online.cusum), ("sd", 1.0, 2.0, -1.0), is_stream=True),
     "online.focus": Case(partial(streamed, online.focus), ("sd", 1.0, 2.0, -1.0), is_stream=True),
     "online.bocd": Case(
@@ -69,7 +84,17 @@ CASES = {
 
 # Public callables that take no series; each has tests of its own.
 NOT_OF_A_SERIES = {
-    *("calibrate", "compare", "sweep", "uncalibrated", "locations", "detect", "screen"),
+    *(
+        "calibrate",
+        "compare",
+        "sweep",
+        "uncalibrated",
+        "locations",
+        "plot_run_lengths",
+        "segment_path",
+        "detect",
+        "screen",
+    ),
     *("topology_hash_lanes", "combine_lanes", "compute_topology_metrics", "topology_report"),
     *("wave_test", "wave_stationarity_check", "censor_periods", "plan_wave"),
 }

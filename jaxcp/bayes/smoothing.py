@@ -11,8 +11,8 @@ from jaxcp.bayes.problem import Hazard, Problem, Request, num_slots, pose, prepa
 from jaxcp.bayes.recursion import Runs, Step, advance
 from jaxcp.bayes.walk import begin, in_blocks, observed_sum, points, solve, walk
 from jaxcp.core import checks
-from jaxcp.core.batching import at
 from jaxcp.core.folding import first_max, fold_max
+from jaxcp.core.gaps import trace_back
 from jaxcp.core.random import key_words, threefry, unit_interval
 from jaxcp.models import Model
 
@@ -81,13 +81,8 @@ def _log_closing(problem: Problem, time: Array, step: Step) -> Array:
 
 
 def _trace_back(problem: Problem, lengths: Array) -> Array:
-    """Mark the starts of segments, given for each time how far back a segment that stops there began."""
-
-    def step(start: Array, time: Array) -> tuple[Array, Array]:
-        start = jnp.where(time == start - 1, time - at(lengths, time), start)
-        return start, (time == start) & (time > 0) & (time < problem.gaps.size)
-
-    return lax.scan(step, problem.gaps.size, jnp.arange(len(lengths), dtype="int32"), reverse=True)[1]
+    """The changes, given for each time how many points back a segment that stops there began."""
+    return trace_back(problem.gaps.size, jnp.arange(len(lengths), dtype="int32") - lengths)
 
 
 def _change_probabilities(problem: Problem) -> tuple[Array, Array]:

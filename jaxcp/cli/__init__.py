@@ -4,7 +4,7 @@ import importlib.util
 import io
 import sys
 
-_EXTRA = ("typer", "rich", "polars", "matplotlib", "jinja2", "python_calamine")
+_EXTRA = ("typer", "polars", "matplotlib", "jinja2", "python_calamine")
 _BAD_INPUT = 2
 
 

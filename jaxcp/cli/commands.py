@@ -1,32 +1,220 @@
 """The commands' arguments. Each imports its work only when it runs, so that help answers at once."""
 
+import functools
+import inspect
+from collections.abc import Callable
+from importlib.metadata import version
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any, Literal
 
 import typer
-from typer import Option
+from typer import Argument, Option
 
-app = typer.Typer(add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None)
+from jaxcp.cli.reading.options import ReadOptions
+
+app = typer.Typer(
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+
+def _text(metavar: str, description: str, *flags: str) -> Any:
+    return Option(*flags, metavar=metavar, help=description, show_default=False)
+
+
+File = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, Parquet or Excel; - for standard input.")]
+Time = Annotated[
+    str | None, _text("NAME", "The column of dates or times; found by itself where that is plain.")
+]
+Alpha = Annotated[float, Option(metavar="P", help="The false-alarm rate.")]
+Seed = Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The random seed.")]
+Json = Annotated[bool, Option("--json", help="Print the report as JSON.")]
+Plot = Annotated[Path | None, _text("FILE", "Draw the report in a .png, .svg or .pdf file.")]
+Reduce = Annotated[Literal["last", "mean", "max"] | None, Option(help="First make one row of each batch.")]
+Batch = Annotated[
+    str | None, _text("NAME", "The column of batches. Without it, one begins wherever --time falls.")
+]
+JoinNames = Annotated[str | None, _text("FIRST:LAST", "Join these pieces of the header into one name.")]
+_READING: dict[str, Any] = {
+    "separator": Annotated[str | None, _text("CHAR", "Between columns, such as ';' or tab.")],
+    "decimal": Annotated[str | None, _text("CHAR", "The decimal mark, '.' or ','.")],
+    "date_format": Annotated[str | None, _text("FORMAT", "How dates are written, such as %d/%m/%Y.")],
+    "header_row": Annotated[
+        int | None, Option(min=0, metavar="N", help="The line of the names; 0 for none.")
+    ],
+    "join_names": JoinNames,
+    "missing": Annotated[list[str] | None, _text("WORD", "A further word for a missing value. Repeatable.")],
+    "sheet": Annotated[str | None, _text("NAME", "The Excel sheet.")],
+    "encoding": Annotated[str | None, _text("NAME", "The text's encoding, if not UTF-8.")],
+}
+
+
+def _reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
+    """Give a command the options for reading files, which reach it as `reading`."""
+
+    @functools.wraps(command)
+    def with_options(**arguments: Any) -> None:
+        given = {name: value for name in _READING if (value := arguments.pop(name)) is not None}
+        command(reading=ReadOptions(**given), **arguments)
+
+    own = [p for p in inspect.signature(command).parameters.values() if p.name != "reading"]
+    shared = [
+        inspect.Parameter(name, own[0].KEYWORD_ONLY, default=None, annotation=kind)
+        for name, kind in _READING.items()
+    ]
+    with_options.__signature__ = inspect.Signature(own + shared)  # type: ignore[attr-defined]
+    with_options.__annotations__ = {p.name: p.annotation for p in own + shared}
+    return with_options
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        print(f"jaxcp {version('jaxcp')}")
+        raise typer.Exit
 
 
 @app.callback()
-def _jaxcp() -> None:
-    """Find changes in series."""
+def _jaxcp(
+    _: Annotated[
+        bool, Option("--version", callback=_print_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Find changes in series.
+
+    \b
+    Examples:
+      jaxcp detect sales.csv --time date --plot sales.png
+      jaxcp screen plant.parquet --exclude fault
+      jaxcp study --quick
+    """
+
+
+@app.command()
+@_reads_a_table
+def detect(
+    file: File,
+    reading: ReadOptions,
+    column: Annotated[
+        list[str] | None, _text("NAME", "A column to analyse. Repeatable; by default all, jointly.")
+    ] = None,
+    time: Time = None,
+    json: Json = False,
+    plot: Plot = None,
+    alpha: Alpha = 0.05,
+    seed: Seed = 0,
+    reduce: Reduce = None,
+    batch: Batch = None,
+) -> None:
+    """Say whether a series changed, when, and by how much.
+
+    \b
+    Examples:
+      jaxcp detect nile.csv --time time
+      jaxcp detect runs.xlsx --column yield --column purity --plot changes.png
+      cat metrics.csv | jaxcp detect - --json
+    """
+    from jaxcp.cli.analyses import Output, Selection, run_detect
+
+    run_detect(
+        file,
+        reading,
+        Selection(column or [], [], time, reduce, batch),
+        Output(json, plot),
+        alpha=alpha,
+        seed=seed,
+    )
+
+
+@app.command()
+@_reads_a_table
+def screen(
+    file: File,
+    reading: ReadOptions,
+    time: Time = None,
+    exclude: Annotated[list[str] | None, _text("NAME", "A column to leave out. Repeatable.")] = None,
+    json: Json = False,
+    plot: Plot = None,
+    alpha: Alpha = 0.05,
+    control: Annotated[
+        Literal["family-wise", "false-discovery"], Option(help="The error rate that --alpha holds.")
+    ] = "family-wise",
+    seed: Seed = 0,
+    reduce: Reduce = None,
+    batch: Batch = None,
+) -> None:
+    """Find which of many columns changed.
+
+    \b
+    Examples:
+      jaxcp screen batch_end.csv --exclude fault
+      jaxcp screen historian.csv --reduce mean --batch lot
+      jaxcp screen all_rows.csv --reduce last --time "Time (h)"
+    """
+    from jaxcp.cli.analyses import Output, Selection, run_screen
+
+    selection = Selection([], exclude or [], time, reduce, batch)
+    run_screen(file, reading, selection, Output(json, plot), alpha=alpha, control=control, seed=seed)
+
+
+@app.command()
+@_reads_a_table
+def wave(
+    file: File,
+    reading: ReadOptions,
+    geo: Annotated[str, _text("NAME", "The column of geos.")],
+    period: Annotated[str, _text("NAME", "The column of dates or period numbers.")],
+    outcome: Annotated[str, _text("NAME", "The column of outcomes.")],
+    cell: Annotated[str, _text("NAME", "The column of cells, here or in --assignment.")],
+    assignment: Annotated[str | None, _text("FILE", "A table of each geo's cell.")] = None,
+    control: Annotated[str | None, _text("VALUE", "The control cell; by default the first.")] = None,
+    start: Annotated[str | None, _text("P", "The first test period.")] = None,
+    end: Annotated[str | None, _text("P", "The last test period.")] = None,
+    spend: Annotated[
+        list[str] | None, _text("NAME", "Spend, which shows the test periods; by default spend or cost.")
+    ] = None,
+    json: Json = False,
+    plot: Plot = None,
+    alpha: Alpha = 0.05,
+    seed: Seed = 0,
+) -> None:
+    """Check a geo experiment for a shock to some of its cells.
+
+    \b
+    Example:
+      jaxcp wave sales.csv --geo geo --period date --outcome sales \\
+        --cell group --assignment groups.csv --start 2015-02-16 --end 2015-03-15
+    """
+    from jaxcp.cli.analyses import Output, run_wave
+
+    layout = {
+        "geo": geo,
+        "period": period,
+        "outcome": outcome,
+        "cell": cell,
+        "control": control,
+        "spend": spend or [],
+    }
+    run_wave(
+        file, reading, Output(json, plot), assignment, start=start, end=end, alpha=alpha, seed=seed, **layout
+    )
 
 
 @app.command()
 def study(
     quick: Annotated[bool, Option("--quick", help="Use fewer series than the study did.")] = False,
-    seed: Annotated[int, Option(min=0, max=2**31 - 1, metavar="N", help="The random seed.")] = 0,
+    seed: Seed = 0,
     out: Annotated[Path, Option(metavar="DIR", help="The folder to write to.")] = Path("jaxcp-study"),
     indpensim: Annotated[
-        str | None, Option(metavar="FILE", help="IndPenSim's table, to add the case study and the screen.")
+        str | None, _text("FILE", "IndPenSim's table, to add the case study and the screen.")
     ] = None,
+    join_names: JoinNames = None,
     distributed: Annotated[
         bool, Option("--distributed", help="Share the work with the job's other processes, as under srun.")
     ] = False,
 ) -> None:
-    """Rerun the published comparison of five detectors, and judge its 18 claims.
+    """Rerun the published comparison of five detectors.
 
     \b
     Examples:
@@ -35,4 +223,4 @@ def study(
     """
     from jaxcp.cli.run_study import run_study
 
-    run_study(quick, seed, out, indpensim, distributed)
+    run_study(quick, seed, out, indpensim, join_names, distributed)

@@ -7,21 +7,27 @@ import jax
 from tqdm import tqdm
 
 from jaxcp.cli.cache import use_compilation_cache
+from jaxcp.cli.reading.batches import reduce_batches
+from jaxcp.cli.reading.options import ReadOptions
+from jaxcp.cli.reading.table import convert, naming_file, open_table
 from jaxcp.study.claims import judge_claims
 from jaxcp.study.experiments import EXPERIMENTS, Experiments, Tables
 from jaxcp.study.indpensim import NUM_BATCHES, Plant, case_study
 from jaxcp.study.report import main_table, write_report
 from jaxcp.tables import format_table
 
+_TIME, _FULL_FILE_MARK = "Time (h)", "Fault reference(Fault_ref:Fault ref)"
 _VERDICTS = {True: "holds", False: "FAILS", None: "not judged"}
 
 
-def run_study(quick: bool, seed: int, out: Path, indpensim: str | None, distributed: bool) -> None:
+def run_study(
+    quick: bool, seed: int, out: Path, indpensim: str | None, join_names: str | None, distributed: bool
+) -> None:
     """Run every experiment, then write and print the results."""
     if distributed:
         jax.distributed.initialize()
     use_compilation_cache()
-    plant = None if indpensim is None else _read_plant(indpensim)
+    plant = None if indpensim is None else _read_plant(indpensim, join_names)
     is_first = jax.process_index() == 0
     if is_first:
         out.mkdir(parents=True, exist_ok=True)
@@ -55,12 +61,14 @@ def run_study(quick: bool, seed: int, out: Path, indpensim: str | None, distribu
     )
 
 
-def _read_plant(path: str) -> Plant:
-    from jaxcp.cli.reading.options import ReadOptions
-    from jaxcp.cli.reading.table import naming_file, read_table
-
-    table = read_table(path, ReadOptions())
-    if "batch" in table.columns:
-        table = table.sort("batch")
+def _read_plant(path: str, join_names: str | None) -> Plant:
+    options = ReadOptions(join_names=join_names)
     with naming_file(path):
+        names, blocks = open_table(path, options)
+        # The full file has every row of every batch, and no column that numbers them.
+        if "batch" not in names and _TIME in names and _FULL_FILE_MARK in names:
+            table = reduce_batches(blocks, names, options, "last", None, _TIME)
+        else:
+            table = convert(blocks, names, options)[0]
+        table = table.sort("batch") if "batch" in table.columns else table
         return Plant.from_columns({column.name: column.to_numpy() for column in table})

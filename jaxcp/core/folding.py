@@ -1,37 +1,56 @@
 """Reductions of one vector by halving it. Inside a CPU loop they are several times as fast as XLA's."""
 
 import functools
+from collections.abc import Callable
 
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 
 from jaxcp.core.schedules import MAX, MIN, SUM, Reduction
 
 _PIECE = 32  # XLA reduces this many values directly
 
 
-def fold(reduction: Reduction, values: Array) -> Array:
+def _fold(reduction: Reduction, whole: Callable[[Array], Array], values: Array) -> Array:
     """Reduce the first axis in pairs, which also keeps a long sum accurate."""
+    if values.ndim > 1:  # the other axes fill the vector lanes
+        # XLA would recompute a tree of slices in every consumer. A reduction it computes once.
+        is_float = jnp.issubdtype(values.dtype, jnp.floating)
+        identity = reduction.identity if is_float else np.clip(reduction.identity, -(2**31), 2**31 - 1)
+        return lax.reduce(values, np.array(identity, values.dtype), reduction.combine, (0,))
     pieces = []
     while len(values) >= 2 * _PIECE:
         half = len(values) // (2 * _PIECE) * _PIECE
         pieces.append(values[2 * half :])
         values = reduction.combine(values[:half], values[half : 2 * half])
     pieces = [part for piece in (*pieces, values) for part in (piece[:_PIECE], piece[_PIECE:]) if len(part)]
-    whole = [piece for piece in pieces if len(piece) == _PIECE]
-    pieces = [piece for piece in pieces if len(piece) < _PIECE] + (
-        [functools.reduce(reduction.combine, whole)] if whole else []
+    full, short = (
+        [piece for piece in pieces if (len(piece) == _PIECE) == wanted] for wanted in (True, False)
     )
-    return functools.reduce(reduction.combine, map(reduction.whole, pieces))
+    pieces = [*short, functools.reduce(reduction.combine, full)] if full else short
+    return functools.reduce(reduction.combine, map(whole, pieces))
 
 
-fold_sum = functools.partial(fold, SUM)
-fold_min = functools.partial(fold, MIN._replace(whole=jnp.min))  # for integers too
-fold_max = functools.partial(fold, MAX)
+def ordered_bits(bits: Array) -> Array:
+    """Make the order of floats' bit patterns, read as integers, that of the floats; or undo that."""
+    return bits ^ ((bits >> (8 * bits.dtype.itemsize - 1)) & jnp.iinfo(bits.dtype).max)
+
+
+def _as_integers(extreme: Callable[[Array], Array], values: Array) -> Array:
+    """LLVM vectorises the extreme of integers, but not of floats. No gradient flows."""
+    if not jnp.issubdtype(values.dtype, jnp.floating):
+        return extreme(values)
+    bits = lax.bitcast_convert_type(lax.stop_gradient(values), f"int{8 * values.dtype.itemsize}")
+    return lax.bitcast_convert_type(ordered_bits(extreme(ordered_bits(bits))), values.dtype)
+
+
+fold_sum = functools.partial(_fold, SUM, jnp.sum)
+fold_min = functools.partial(_fold, MIN, functools.partial(_as_integers, jnp.min))
+fold_max = functools.partial(_fold, MAX, functools.partial(_as_integers, jnp.max))
 
 
 def first_max(values: Array) -> tuple[Array, Array]:
     """The largest of a vector, and its first index."""
     largest, last = fold_max(values), len(values) - 1
-    indices = jnp.where(values == largest, jnp.arange(len(values), dtype="int32"), last)
-    return largest, fold_min(indices)
+    return largest, fold_min(jnp.where(values == largest, jnp.arange(len(values), dtype="int32"), last))

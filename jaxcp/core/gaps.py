@@ -3,7 +3,7 @@
 from typing import Any, NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcp.core.schedules import counter_type, suffix_sums
 
@@ -33,3 +33,15 @@ class Gaps(NamedTuple):
         """`unpack`, with each gap repeating the entry before it."""
         last = self.rank - 1 + self.observed
         return jnp.where(last >= 0, packed[..., last], before)
+
+
+def trace_back(size: Array, starts: Array) -> Array:
+    """The changes among the first `size` points, where `starts[t]` begins the segment that stops at t."""
+
+    def step(start: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
+        time, begins = point
+        start = jnp.where(time == start - 1, begins, start)
+        return start, (time == start) & (time > 0) & (time < size)
+
+    times = jnp.arange(len(starts), dtype="int32")
+    return lax.scan(step, size + jnp.zeros_like(starts[0]), (times, starts), reverse=True)[1]

@@ -3,13 +3,14 @@
 import abc
 import dataclasses
 import functools
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
 from jaxcp.core import checks
+from jaxcp.core.pytrees import Pytree
 
 
 class Context(NamedTuple):
@@ -25,13 +26,7 @@ class Context(NamedTuple):
     """The new point's covariates, `[p]`."""
 
 
-def static(default: Any) -> Any:
-    """A model's field that fixes a shape, and so is not traced."""
-    return dataclasses.field(default=default, metadata={"static": True})
-
-
-@dataclass_transform(frozen_default=True)
-class Model(abc.ABC):
+class Model(Pytree):
     """A prior over a segment's parameters, as the two methods that describe one run of points.
 
     A subclass becomes a frozen dataclass and a pytree: declare its priors as annotated fields. Write the
@@ -46,9 +41,6 @@ class Model(abc.ABC):
     takes_covariates: ClassVar[bool] = False
     has_channels: ClassVar[bool] = False
     """Whether a point is a vector, and a series `[..., channels, n]`."""
-
-    def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
 
     @abc.abstractmethod
     def empty(self, num_covariates: int) -> Any:

@@ -15,24 +15,6 @@ from jaxcp.models.base import Context, Model
 _FARTHEST = 1e15  # in prior sds; the square must fit a float32
 
 
-def noise_variance(x: Array) -> tuple[Array, Array]:
-    """The noise's variance, from neighbouring differences, which changes of level barely move; else NaN.
-
-    Also the part of it that is put down to rounding, which is zero unless most neighbours tie.
-    Missing values must be at the end.
-    """
-    steps = jnp.diff(x, append=jnp.nan)
-    jumps = jnp.where(scales.exceeds_round_off(abs(steps), x), abs(steps), jnp.nan)
-    (centre, _, jump), (mad, step_mad, _) = scales.spread(jnp.stack([x, steps, jumps]))
-    is_tied = ~scales.exceeds_round_off(step_mad / 2, centre)
-    is_short = jnp.sum(x == x) < 3
-    rounding = jnp.where(is_tied & ~is_short, jump**2 / 12, 0)
-    variance = jnp.where(
-        is_short, mad**2, jnp.where(is_tied, jnp.nanvar(steps, ddof=1), step_mad**2) / 2 + rounding
-    )
-    return jnp.where(scales.exceeds_round_off(jnp.sqrt(variance), centre), variance, jnp.nan), rounding
-
-
 class Scatter(NamedTuple):
     """The Inverse-Gamma's `beta` in units of `beta0`, and its logarithm."""
 
@@ -102,7 +84,7 @@ class Normal(GaussianModel):
         model = super().with_defaults(x, covariates)
         if self.beta0 is not None:
             return model
-        variance, rounding = noise_variance(x)
+        variance, rounding = scales.noise_variance(x)
         # A NaN factor would reach the gradient of alpha0, which other series share.
         beta0 = jnp.where(variance > 0, self.alpha0 * jnp.nan_to_num(variance), jnp.nan)
         return dataclasses.replace(model, beta0=beta0, rounding=jnp.maximum(self.rounding, rounding))
@@ -150,7 +132,7 @@ class KnownVariance(GaussianModel):
         return jnp.sqrt(self.variance)
 
     def with_defaults(self, x: Array, covariates: Array) -> Self:
-        variance = noise_variance(x)[0] if self.variance is None else self.variance
+        variance = scales.noise_variance(x)[0] if self.variance is None else self.variance
         return dataclasses.replace(super().with_defaults(x, covariates), variance=variance)
 
     def tabulate(self, count: Array) -> Any:

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.core import checks
-from jaxcp.models.base import Context, static
+from jaxcp.core.pytrees import static
+from jaxcp.models.base import Context
 from jaxcp.models.normal import Normal, Scatter
 
 

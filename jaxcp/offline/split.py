@@ -11,7 +11,10 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
 from jaxcp.core import checks
+from jaxcp.core.batching import over_rows
 from jaxcp.core.schedules import Schedule, Score, Terms, counter_type, run_kernel
+from jaxcp.costs import Cost, Mean, as_cost
+from jaxcp.offline.costed import batch_shape_of, checked_series, gains_under, lay_out
 
 Direction = Literal["both", "up", "down"]
 _NO_WINDOW = 2**30
@@ -43,16 +46,22 @@ class Search(NamedTuple):
     min_size: Any
     window: Any
     direction: _Direction
+    cost: Cost | None = None  # None is the mean, which has a faster path
 
     @classmethod
-    def checked(cls, min_size: Any, window: Any = None, direction: str = "both") -> "Search":
+    def checked(
+        cls, min_size: Any, window: Any = None, direction: str = "both", cost: Any = "mean"
+    ) -> "Search":
         window = _NO_WINDOW if window is None else window
         checks.COUNT.check_scalar(min_size=min_size, window=window)
         checks.check_choice(("both", "up", "down"), direction=direction)
         too_narrow = window < 2 * min_size
         if not isinstance(too_narrow, jax.core.Tracer) and too_narrow:
             raise ValueError(f"window must be at least 2 * min_size = {2 * min_size}, got {window}")
-        return cls(min_size, window, _Direction(direction))
+        cost = None if type(as_cost(cost)) is Mean else as_cost(cost)
+        if cost is not None and direction != "both":
+            raise ValueError("direction must be 'both' for any cost but the mean")
+        return cls(min_size, window, _Direction(direction), cost)
 
     def is_possible(self, count: Array) -> Array:
         """Whether a series of `count` points has an allowed split."""
@@ -96,22 +105,26 @@ best_gain = jax.jit(partial(run_kernel, _best_kernel))
 """`(y, search)` -> the moments, the largest gain in units of `span**2`, and its index."""
 
 
-def split_gains(y: Float[ArrayLike, "*batch n"], *, min_size: int = 3) -> Float[Array, "*batch n"]:
+def split_gains(
+    y: Float[ArrayLike, "*batch n"], *, min_size: int = 3, cost: str | Cost = "mean"
+) -> Float[Array, "*batch n"]:
     """The drop in the sum of squares from a change in the mean at each index.
 
     Args:
         y: The series, with time last.
         min_size: The fewest observed points on each side.
+        cost: Another cost than the sum of squares, as for `segment`.
 
     Returns:
         The gains: `-inf` where no change is allowed, and NaN throughout a series with an infinity.
     """
-    return _split_gains(checks.as_series(y), Search.checked(min_size))
+    return _split_gains(checked_series(y, cost)[0], Search.checked(min_size, cost=cost))
 
 
 @jax.jit
 def _split_gains(y: Array, search: Search) -> Array:
-    return run_kernel(_gains_kernel, y, search)[..., : y.shape[-1]]
+    gains = run_kernel(_gains_kernel, y, search) if search.cost is None else _cost_gains(y, search)[0]
+    return gains[..., : y.shape[-1]]
 
 
 def best_split(
@@ -121,6 +134,7 @@ def best_split(
     window: int | None = None,
     min_size: int = 3,
     direction: Direction = "both",
+    cost: str | Cost = "mean",
 ) -> Split:
     """Find the change in the mean that most lowers the sum of squares; the first, if several tie.
 
@@ -130,20 +144,29 @@ def best_split(
         window: Look only among the last `window` observed points. Means and scale use the whole series.
         min_size: The fewest observed points on each side.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
+        cost: Another cost, as for `segment`. The gain of a deviance needs no scale, and is the statistic.
     """
-    y, search = checks.as_series(y), Search.checked(min_size, window, direction)
+    y, search = checked_series(y, cost)[0], Search.checked(min_size, window, direction, cost)
     if isinstance(scale, str):
         checks.check_choice(("sd", "mad"), scale=scale)
         return scaled_split(y, search, scale)
     checks.POSITIVE.check(scale=scale)
-    checks.check_per_series(y.shape[:-1], scale=scale)
+    checks.check_per_series(batch_shape_of(y, search.cost), scale=scale)
     return scaled_split(y, search, "known", scale)
 
 
 @partial(jax.jit, static_argnames="estimator")
 def scaled_split(y: Array, search: Search, estimator: str, known: Any = None) -> Split:
     """`best_split` on checked arguments."""
+    if search.cost is not None:
+        return _cost_split(y, search, estimator, known)
     moments, gain, location = best_gain(y, search)
+    scale, usable = _scale(y, moments, estimator, known)
+    valid = usable & moments.finite & search.is_possible(moments.size)
+    return _split(location, gain, moments.span, scale, valid, moments.size)
+
+
+def _scale(y: Array, moments: scales.Moments, estimator: str, known: Any) -> tuple[Array, Array]:
     if estimator == "sd":
         scale, usable = moments.sd, moments.varies
     elif estimator == "mad":
@@ -152,13 +175,38 @@ def scaled_split(y: Array, search: Search, estimator: str, known: Any = None) ->
     else:
         scale = jnp.asarray(known, y.dtype)
         usable = checks.POSITIVE.holds(scale)
-    valid = usable & moments.finite & search.is_possible(moments.size)
+    return scale, usable
+
+
+def _split(location: Array, gain: Array, unit: Array, scale: Array, valid: Array, size: Array) -> Split:
+    """The result, from a gain in units of `unit**2`."""
     gain = jnp.where(valid, gain, 0)
-    ratio = jnp.where(valid, moments.span, 1) / jnp.where(valid, scale, 1)
-    return Split(
-        location=jnp.where(valid, location, -1),
-        gain=jnp.where(valid, gain * moments.span * moments.span, jnp.nan),
-        statistic=jnp.where(valid, gain * ratio * ratio, jnp.nan),
-        valid=valid,
-        num_observed=moments.size,
-    )
+    ratio = jnp.where(valid, unit, 1) / jnp.where(valid, scale, 1)
+    blanked = (jnp.where(valid, gain * factor * factor, jnp.nan) for factor in (unit, ratio))
+    return Split(jnp.where(valid, location, -1), next(blanked), next(blanked), valid, size)
+
+
+def _cost_gains(y: Array, search: Search) -> tuple[Array, Array]:
+    """The gains under `search.cost`, and the number of observed points."""
+
+    def one(y: Array, search: Search) -> tuple[Array, Array]:
+        series = lay_out(y, search.cost or Mean())
+        size = series.gaps.size
+        after = size - jnp.arange(series.y.shape[-1])
+        allowed = (after >= search.min_size) & (after <= jnp.minimum(size, search.window) - search.min_size)
+        gains = series.gaps.unpack(jnp.where(allowed, gains_under(series), -jnp.inf), -jnp.inf)
+        return jnp.where(series.valid & checks.COUNT.holds(search.min_size), gains, jnp.nan), size
+
+    return over_rows(jax.vmap(one, (0, None)), batch_shape_of(y, search.cost), y, search)
+
+
+def _cost_split(y: Array, search: Search, estimator: str, known: Any) -> Split:
+    (gains, size), cost = _cost_gains(y, search), search.cost or Mean()
+    moments, gain = scales.moments(y), gains.max(-1)
+    scale, usable = _scale(y, moments, estimator, known)
+    if not getattr(cost, "cost", cost).in_squared_units:
+        scale, usable = jnp.ones_like(moments.sd), moments.varies
+    if cost.has_channels and scale.ndim > gain.ndim:
+        scale, usable = jnp.sqrt(jnp.mean(scale**2, -1)), usable.any(-1)
+    valid = usable & jnp.isfinite(gain) & search.is_possible(size)
+    return _split(gains.argmax(-1).astype("int32"), gain, jnp.ones_like(gain), scale, valid, size)

@@ -8,6 +8,8 @@ from jax import Array
 from jaxtyping import ArrayLike, Float
 
 from jaxcp.core import checks
+from jaxcp.costs import Cost
+from jaxcp.offline.costed import batch_shape_of, checked_series
 from jaxcp.offline.split import Direction, Search, Split, scaled_split
 
 
@@ -32,6 +34,7 @@ def bic(
     min_size: int = 3,
     threshold: ArrayLike | None = None,
     direction: Direction = "both",
+    cost: str | Cost = "mean",
 ) -> Detection:
     """Detect a change in the mean when `gain / sd**2` exceeds `c * log(n)`.
 
@@ -44,11 +47,12 @@ def bic(
         min_size: The fewest observed points on each side.
         threshold: A value to use in place of the formula.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
+        cost: Another cost, as for `best_split`.
     """
-    y = checks.as_series(y)
+    y, cost = checked_series(y, cost)
     checks.POSITIVE.check(c=c)
-    _check_shapes(y, threshold, c=c)
-    return _bic(y, Search.checked(min_size, window, direction), c, threshold)
+    _check_shapes(batch_shape_of(y, cost), threshold, c=c)
+    return _bic(y, Search.checked(min_size, window, direction, cost), c, threshold)
 
 
 def robin(
@@ -60,6 +64,7 @@ def robin(
     min_size: int = 3,
     threshold: ArrayLike | None = None,
     direction: Direction = "both",
+    cost: str | Cost = "mean",
 ) -> Detection:
     """Detect a change in the mean when `gain / mad**2` exceeds `k * (lam * log(n) + (1 - lam) * sqrt(n))`.
 
@@ -73,18 +78,19 @@ def robin(
         min_size: The fewest observed points on each side.
         threshold: A value to use in place of the formula.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
+        cost: Another cost, as for `best_split`.
     """
-    y = checks.as_series(y)
+    y, cost = checked_series(y, cost)
     checks.POSITIVE.check(k=k)
     checks.SHARE.check(lam=lam)
-    _check_shapes(y, threshold, k=k, lam=lam)
-    return _robin(y, Search.checked(min_size, window, direction), k, lam, threshold)
+    _check_shapes(batch_shape_of(y, cost), threshold, k=k, lam=lam)
+    return _robin(y, Search.checked(min_size, window, direction, cost), k, lam, threshold)
 
 
-def _check_shapes(y: Array, threshold: Any, **options: Any) -> None:
+def _check_shapes(batch_shape: tuple[int, ...], threshold: Any, **options: Any) -> None:
     if threshold is not None:
         checks.NUMBER.check(threshold=threshold)
-    checks.check_per_series(y.shape[:-1], threshold=threshold, **options)
+    checks.check_per_series(batch_shape, threshold=threshold, **options)
 
 
 @jax.jit

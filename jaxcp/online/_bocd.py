@@ -11,8 +11,8 @@ from jaxtyping import ArrayLike
 from jaxcp.bayes.problem import Hazard, choose_model, hazard_table
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Filter, Runs, advance, summarise
 from jaxcp.core import checks
+from jaxcp.core.pytrees import static
 from jaxcp.models import Model
-from jaxcp.models.base import static
 from jaxcp.models.normal import GaussianModel
 from jaxcp.online.stream import Detector, Info
 

@@ -8,8 +8,8 @@ from jaxtyping import ArrayLike
 
 from jaxcp.core import checks
 from jaxcp.core.folding import first_max, fold_max, fold_min
+from jaxcp.core.pytrees import static
 from jaxcp.core.special import compensated_add
-from jaxcp.models.base import static
 from jaxcp.offline.split import Direction
 from jaxcp.online.level import LevelDetector, larger_side
 from jaxcp.online.stream import Detector, Info

@@ -6,7 +6,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcp.core import checks
-from jaxcp.models.base import static
+from jaxcp.core.pytrees import static
 from jaxcp.online.stream import Detector
 
 _SIGNS = {"both": (1, -1), "up": (1,), "down": (-1,)}

@@ -3,7 +3,7 @@
 import abc
 import dataclasses
 from functools import partial
-from typing import Any, ClassVar, NamedTuple, Self, dataclass_transform
+from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
@@ -13,6 +13,7 @@ from jaxtyping import ArrayLike
 from jaxcp.core import checks
 from jaxcp.core.batching import in_chunks, like_batch, over_batch
 from jaxcp.core.fusion import fused
+from jaxcp.core.pytrees import Pytree
 from jaxcp.core.schedules import LANES
 
 _LAST_TIME = 2**31 - 1
@@ -46,13 +47,7 @@ class Info(NamedTuple):
     """Whether FOCuS has dropped a candidate since it last started, so that its statistic may be too low."""
 
 
-@dataclass_transform(frozen_default=True)
-class _Pytree(abc.ABC):  # noqa: B024
-    def __init_subclass__(cls) -> None:
-        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
-
-
-class Detector(_Pytree):
+class Detector(Pytree):
     """An online detector. It is a pytree, so a new threshold or prior does not recompile."""
 
     threshold: Any

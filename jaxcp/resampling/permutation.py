@@ -17,7 +17,9 @@ from jaxcp.core.callables import Traceable, apply_statistic
 from jaxcp.core.fusion import fused
 from jaxcp.core.gaps import Gaps
 from jaxcp.core.schedules import LANES, Parallel, Schedule, Sequential, counter_type
-from jaxcp.offline.split import Direction, Search, best_gain
+from jaxcp.costs import Cost
+from jaxcp.offline.costed import batch_shape_of, checked_series
+from jaxcp.offline.split import Direction, Search, best_gain, scaled_split
 from jaxcp.resampling.grid import PermutationGrid, permutation_grid
 from jaxcp.resampling.result import Significance, share_of, significance
 
@@ -38,6 +40,7 @@ def permutation_test(
     min_size: int = 3,
     statistic: Callable[[Array], Any] | None = None,
     direction: Direction = "both",
+    cost: str | Cost = "mean",
 ) -> Significance:
     """Test for a change by shuffling time. Exact for independent noise of any distribution.
 
@@ -51,19 +54,20 @@ def permutation_test(
         statistic: Your own function of a series, large where there is a change, in place of the largest
             gain. It sees missing values where `y` has them; only observed values are shuffled.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
+        cost: Another cost, as for `best_split`.
     """
-    key, y = checks.as_key(key), checks.as_series(y)
+    key, (y, cost) = checks.as_key(key), checked_series(y, cost)
     checks.check_static_count(num_permutations=num_permutations)
     checks.PROBABILITY.check(alpha=alpha)
-    checks.check_per_series(y.shape[:-1], alpha=alpha)
-    search = Search.checked(min_size, window, direction)
+    checks.check_per_series(batch_shape_of(y, cost), alpha=alpha)
+    search = Search.checked(min_size, window, direction, cost)
     if y.shape[-1] == 0:
         y = filled(y, np.nan, (*y.shape[:-1], 1))
     if statistic is None:
-        return _test_gain(key, y, search, alpha, num_permutations)
+        return (_test_gain if search.cost is None else _test_cost)(key, y, search, alpha, num_permutations)
     checks.check_callable("of a series", statistic=statistic)
-    if window is not None or direction != "both":
-        raise ValueError("window and direction shape the built-in statistic; put them inside your own")
+    if window is not None or direction != "both" or search.cost is not None:
+        raise ValueError("window, direction and cost shape the built-in statistic; put them inside your own")
     return _test_own(key, y, Traceable.of(statistic), search, alpha, num_permutations)
 
 
@@ -154,6 +158,24 @@ def _test_own(
     valid = moments.varies & search.is_possible(moments.size) & ~jnp.isnan(observed)
     p_value = share_of(reached + 1, num_permutations + 1, y.dtype)
     return significance(jnp.int32(-1), observed, p_value, alpha, valid)
+
+
+@partial(jax.jit, static_argnames="num_permutations")
+def _test_cost(key: Array, y: Array, search: Search, alpha: Array, num_permutations: int) -> Significance:
+    def p_value(series: Array) -> Array:
+        # Shuffling the times themselves serves one channel or many.
+        def gain(times: Array) -> Array:
+            shuffled = jnp.where(times == times, series[..., jnp.nan_to_num(times).astype("int32")], jnp.nan)
+            return scaled_split(shuffled, search, "sd").gain
+
+        times = jnp.where(
+            jnp.isnan(jnp.atleast_2d(series)).any(0), jnp.nan, jnp.arange(y.shape[-1], dtype=y.dtype)
+        )
+        return _test_own.__wrapped__(key, times, Traceable.of(gain), search, 0.5, num_permutations).p_value  # type: ignore[attr-defined]
+
+    split = scaled_split(y, search, "sd")
+    p_values = over_rows(lambda rows, _: lax.map(p_value, rows), split.valid.shape, lax.stop_gradient(y))
+    return significance(split.location, split.gain, p_values, jnp.asarray(alpha), split.valid)
 
 
 def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: PermutationGrid) -> Array:

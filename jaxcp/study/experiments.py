@@ -13,6 +13,7 @@ from jax.tree_util import Partial
 
 from jaxcp import noise
 from jaxcp.offline.thresholded import Detection, bic, robin
+from jaxcp.resampling.bootstrap import bootstrap_test
 from jaxcp.resampling.permutation import permutation_test
 from jaxcp.resampling.result import Significance
 from jaxcp.scales import MAD_TO_SD, mad, sd
@@ -25,6 +26,7 @@ THREE_NOISES = {"gaussian": noise.gaussian(), "t3": noise.student_t(3), "lognorm
 MAIN_LENGTHS = (50, 200, 1000)
 _T3 = {"t3": THREE_NOISES["t3"]}
 _T3_MAD_CONSTANT = 2.264  # makes the MAD unbiased for the sd under t3
+_BOOTSTRAP = functools.partial(bootstrap_test, num_resamples=19)  # the fewest that give a level of 5%
 _QUICK_SHARE = 0.25
 
 Tables = dict[str, list[Row]]
@@ -229,6 +231,7 @@ class Experiments:
             _plain(run(_four(), nulls=20_000, null_noise=noise.gaussian()).rows)
             + run(_permutation_tests()).rows
         )
+        rows += run({"bootstrap": uncalibrated(_BOOTSTRAP)}, reps=2000).rows
         return {"autocorrelation": [{"phi": row.pop("noise"), **row} for row in _rates_only(rows)]}
 
     def gaussian_thresholds_elsewhere(self) -> Tables:

@@ -124,27 +124,14 @@ def _find_separator(sample: list[str]) -> str:
         for mark in _SEPARATORS
     }
     found = [mark for mark in _SEPARATORS if usual[mark]]
-    if len(found) > 1:  # a mark that sits in a text column is absent from the header
-        first = {
-            mark: next(i for i, line in enumerate(unquoted) if line.count(mark) == usual[mark])
-            for mark in found
-        }
-        return (
-            ","
-            if "," in found
-            and all(first[","] + 1 == first[m] for m in found[:-1])
-            and _is_plain(unquoted, first[","], found[0])
-            else found[0]
-        )
+    if len(found) > 1 and found[-1] == ",":
+        # A mark that sits inside a text column is absent from the header.
+        header = next(i for i, line in enumerate(unquoted) if line.count(",") == usual[","])
+        below = unquoted[min(header + 1, len(unquoted) - 1)]
+        is_data = any(_VALUE.fullmatch(cell.strip()) for cell in below.split(","))
+        return "," if found[0] not in unquoted[header] and is_data else found[0]
     is_one_column = "," not in "".join(unquoted[:1]) and all(map(_ONE_DECIMAL_COMMA.fullmatch, unquoted[1:]))
     return found[0] if found and not (found == [","] and is_one_column) else "\x1f"
-
-
-def _is_plain(lines: list[str], header: int, other: str) -> bool:
-    """Whether the line after `header` is data, rather than the true header under a title with commas."""
-    return other not in lines[header] and any(
-        _VALUE.fullmatch(cell.strip()) for cell in lines[header + 1].split(",")
-    )
 
 
 def _find_header(rows: dict[int, list[str]], options: ReadOptions) -> int:

@@ -9,7 +9,7 @@ import numpy as np
 from jaxcp.host import frames
 
 WAVE_KEYS = ("spend", "geo_idx", "y", "period_idx", "cell_idx")
-_SPEND_NAME = re.compile(r"(spend|cost)(\b|_)", re.I)
+SPEND_NAME = re.compile(r"(spend|cost)(\b|_)", re.I)
 _CONTROL_NAME = re.compile(r"control|hold-?out", re.I)
 
 
@@ -149,7 +149,7 @@ def _from_long_table(columns: dict[Any, Any], layout: Layout) -> tuple[Any, ...]
 
     guessed = None
     if not spend_names:
-        named = (name for name in columns if _SPEND_NAME.match(str(name)) and name != layout.outcome)
+        named = (name for name in columns if SPEND_NAME.match(str(name)) and name != layout.outcome)
         spend_names = guessed = [name for name in named if frames.as_numbers(columns[name]) is not None]
     spend = np.stack([_numbers(columns[name], name) for name in spend_names], 1) if spend_names else None
     return geos, periods, _numbers(columns[layout.outcome], layout.outcome), cell_of, spend, guessed

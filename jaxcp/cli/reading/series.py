@@ -1,0 +1,77 @@
+"""A file as series in time order, for `detect` and `screen`."""
+
+import itertools
+import re
+from typing import NamedTuple
+
+import numpy as np
+import polars as pl
+
+from jaxcp.cli.reading.batches import reduce_batches
+from jaxcp.cli.reading.numbers import NumberReader
+from jaxcp.cli.reading.options import ReadOptions
+from jaxcp.cli.reading.sources import Block
+from jaxcp.cli.reading.table import convert, naming_file, open_table
+from jaxcp.cli.reading.times import as_times, looks_like_dates, time_order
+from jaxcp.host.columns import is_counter
+
+_TIME_NAME = re.compile(r"(time(stamp)?|date(time)?|year|quarter|month|week|day|period|t)(\b|_)", re.I)
+
+
+class Selection(NamedTuple):
+    """Which columns to read, and how to reduce the rows."""
+
+    columns: list[str]  # all, if empty
+    exclude: list[str]
+    time: str | None
+    reduce: str | None
+    batch: str | None
+
+
+def read_series(path: str, options: ReadOptions, selection: Selection) -> tuple[pl.DataFrame, str | None]:
+    """The chosen columns, earliest row first, and the name of the one that labels the rows."""
+    columns, exclude, time, reduce, batch = selection
+    if reduce and not (batch or time):
+        raise ValueError("--reduce needs --batch NAME, or --time NAME to start a batch wherever time falls")
+    with naming_file(path):
+        names, blocks = open_table(path, options)
+        used = list(dict.fromkeys(columns)) or [name for name in names if name not in exclude]
+        if reduce or batch:
+            table = reduce_batches(blocks, used, options, reduce or "last", batch, time)
+            time, lines = table.columns[0], np.arange(table.height) + 1
+        else:
+            first = next(blocks)
+            time = time or _guess_time(
+                first, [name for name in names if name not in (*columns, *exclude)], options
+            )
+            table, lines = convert(
+                itertools.chain([first], blocks), used, options, as_text=[time] if time else []
+            )
+            table = table.with_columns(as_times(table.get_column(time), lines, options)) if time else table
+        for name in columns:
+            if name != time and table.schema[name] == pl.String:
+                raise ValueError(
+                    f"column {name!r} must hold numbers, but it holds text such as {table.get_column(name).drop_nulls()[0]!r}"
+                )
+        return (table[time_order(table.get_column(time), lines)] if time else table), time
+
+
+def _guess_time(block: Block, names: list[str], options: ReadOptions) -> str | None:
+    """The first column of dates; else a first column that counts the rows, or is named for time and moves one way."""
+    if block.cells.width == 1:
+        return None
+    for name in names[:20]:
+        if looks_like_dates(block.cells.get_column(name), options):
+            return name
+    for name in (name for name in names if name == block.cells.columns[0]):
+        try:
+            (column,) = NumberReader(options).convert(block, [name])
+        except ValueError:
+            continue  # it is reported if the column is used
+        values = column.cast(pl.Float64, strict=False).to_numpy()
+        steps, is_named = np.diff(values), bool(_TIME_NAME.match(name))
+        if is_counter(np.sort(values)) and not column.null_count() and (is_named or is_counter(values)):
+            return name
+        if is_named and (column.dtype == pl.String or (steps > 0).all() or (steps < 0).all()):
+            return name
+    return None

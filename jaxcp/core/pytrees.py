@@ -1,0 +1,20 @@
+"""A base for the objects that users configure and pass through `jit`."""
+
+import abc
+import dataclasses
+from typing import Any, dataclass_transform
+
+import jax
+
+
+def static(default: Any) -> Any:
+    """A field that fixes a shape or picks an algorithm, and so is not traced."""
+    return dataclasses.field(default=default, metadata={"static": True})
+
+
+@dataclass_transform(frozen_default=True)
+class Pytree(abc.ABC):  # noqa: B024
+    """Every subclass is a frozen dataclass and a pytree of its fields."""
+
+    def __init_subclass__(cls) -> None:
+        jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))

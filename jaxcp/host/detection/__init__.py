@@ -1,0 +1,1 @@
+"""`detect` and `screen`."""

@@ -1,0 +1,70 @@
+"""Lay a series out for a cost, and run that cost along it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.core import checks
+from jaxcp.core.gaps import Gaps
+from jaxcp.costs import Cost, as_cost
+
+
+class Costed(NamedTuple):
+    """One series with its observed points first, then zeros. If it is not valid, it is all zeros."""
+
+    y: Array
+    cost: Cost
+    gaps: Gaps
+    valid: Array
+
+
+def checked_series(y: Any, cost: str | Cost) -> tuple[Array, Cost]:
+    """The series and the cost, checked against each other."""
+    y, cost = checks.as_series(y), as_cost(cost)
+    if cost.has_channels and y.ndim < 2:
+        raise ValueError(f"y must have shape [..., channels, n] for this cost, got {y.shape}")
+    return y, cost
+
+
+def batch_shape_of(y: Array, cost: Cost | None) -> tuple[int, ...]:
+    """The axes of `y` that run over series."""
+    return y.shape[: -2 if cost is not None and cost.has_channels else -1]
+
+
+def lay_out(y: Array, cost: Cost) -> Costed:
+    """Prepare one series."""
+    y = jnp.pad(y, [(0, 0)] * (y.ndim - 1) + [(0, int(y.shape[-1] == 0))], constant_values=jnp.nan)
+    gaps = Gaps.of(~jnp.isnan(jnp.atleast_2d(y)).any(0))
+    is_finite = ~jnp.isinf(y).any()
+    cost, packed = cost.prepared(jnp.where(is_finite, gaps.pack(y, jnp.nan), jnp.nan))
+    is_inside = jnp.arange(y.shape[-1]) < gaps.size
+    valid = is_finite & (jnp.isfinite(packed) | ~is_inside).all()
+    return Costed(jnp.where(valid & is_inside, packed, 0), cost, gaps, valid)
+
+
+def blank_stats(cost: Cost, like: Array) -> Any:
+    """Empty statistics for as many segments as `like` has entries."""
+    return jax.tree.map(lambda leaf: jnp.zeros_like(like) + leaf, cost.empty())
+
+
+def running_costs(cost: Cost, y: Array, restarts: Array, *, reverse: bool = False) -> Array:
+    """The cost of the points from the last restart up to each point. `restarts` is `[n]` or `[n, lanes]`."""
+    zeros = jnp.zeros_like(y, shape=restarts.shape[1:])
+    blank = blank_stats(cost, zeros), zeros
+
+    def step(carry: Any, point: tuple[Array, Array]) -> tuple[Any, Array]:
+        stats, count = jax.tree.map(lambda fresh, kept: jnp.where(point[1], fresh, kept), blank, carry)
+        stats = jax.tree.map(lambda leaf: (leaf + zeros).astype(y.dtype), cost.add(stats, point[0], count))
+        return (stats, count + 1), cost.score(stats, count + 1)
+
+    return lax.scan(step, blank, (y.T, restarts), reverse=reverse)[1]
+
+
+def gains_under(costed: Costed) -> Array:
+    """The drop in cost from a change at each packed index."""
+    time, last = jnp.arange(costed.y.shape[-1]), costed.gaps.size - 1
+    before = running_costs(costed.cost, costed.y, time == 0)
+    after = running_costs(costed.cost, costed.y, time >= last, reverse=True)
+    return after[0] - jnp.roll(before, 1) - after

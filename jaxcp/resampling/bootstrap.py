@@ -1,0 +1,237 @@
+"""Tests that allow for autocorrelation: for one change, and for any change or trend."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import ArrayLike, Float
+
+from jaxcp import costs, scales
+from jaxcp.core import checks
+from jaxcp.core.batching import over_batch
+from jaxcp.core.fusion import fused
+from jaxcp.core.gaps import Gaps, trace_back
+from jaxcp.core.random import random_words, unit_interval
+from jaxcp.core.schedules import Sequential
+from jaxcp.offline.split import Direction, Search, scaled_split
+from jaxcp.resampling.result import Significance, share_of, significance
+from jaxcp.resampling.sieve import ar1_deviance, centred, fit_sieve, inside, resample, resample_length
+from jaxcp.resampling.spikes import clip_spikes, spike_reach
+from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
+
+FEWEST_POINTS = 10
+CHANGE_PENALTY = 2.5  # times log(n)
+HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
+_LOWEST_NULL_PHI = 0.45  # a short series can't rule out this much
+_HIGHEST_SINGLE_PHI = 0.98
+_MIN_SIZE = 3
+_GROSS = 3  # spikes this many reaches out are resampled as they are, without an echo
+_SLOTS = 12
+_LANES = 64
+
+_Statistic = Callable[[Array, Array, Any], Array]  # (centred columns, their size, options) -> one value each
+
+
+class ChangeTest(NamedTuple):
+    """Whether each series holds any change or trend."""
+
+    statistic: Array
+    """The best model's gain in -2 log likelihood over a constant, less a penalty for each further change."""
+    p_value: Array
+    detected: Array
+    valid: Array
+    resampled: Array
+    """`[..., num_resamples]`. Series share their resampled times, so these keep their joint distribution."""
+
+
+def bootstrap_test(
+    key: Array,
+    y: Float[ArrayLike, "*batch n"],
+    *,
+    num_resamples: int = 999,
+    alpha: ArrayLike = 0.05,
+    window: int | None = None,
+    min_size: int = 3,
+    direction: Direction = "both",
+    cost: str | costs.Cost = "mean",
+) -> Significance:
+    """Test for one change against stationary, autocorrelated noise, by an AR-sieve bootstrap.
+
+    For the mean cost the statistic is the best split's gain in -2 log likelihood under AR(1) noise. For
+    another it is that of `best_split`; it must accept any real values, on one channel. The other arguments
+    are those of `permutation_test`.
+    """
+    y, search = _checked(y, num_resamples, alpha), Search.checked(min_size, window, direction, cost)
+    if isinstance(search.cost, costs.Poisson | costs.Channels):
+        raise ValueError("cost must take any real values on one channel, since resamples are not counts")
+    return _bootstrap_test(checks.as_key(key), y, search, alpha, num_resamples)
+
+
+def change_test(
+    key: Array, y: Float[ArrayLike, "*batch n"], *, num_resamples: int = 255, alpha: ArrayLike = 0.05
+) -> ChangeTest:
+    """Test for any number of changes in level, or a trend, against autocorrelated noise with spikes.
+
+    This is the gate of `detect` and `screen`. A series needs ten points.
+    """
+    return _change_test(checks.as_key(key), _checked(y, num_resamples, alpha), alpha, num_resamples)
+
+
+def _checked(y: Any, num_resamples: int, alpha: Any) -> Array:
+    y = checks.as_series(y)
+    checks.check_static_count(num_resamples=num_resamples)
+    checks.PROBABILITY.check(alpha=alpha)
+    checks.check_per_series(y.shape[:-1], alpha=alpha)
+    return (
+        jnp.pad(y, [(0, 0)] * (y.ndim - 1) + [(0, 8 - y.shape[-1])], constant_values=jnp.nan)
+        if y.shape[-1] < 8
+        else y
+    )
+
+
+def _bootstrap(
+    key: Array, y: Array, options: Any, statistic: _Statistic, count: int, is_gate: bool
+) -> tuple[Array, Array, Array, Array]:
+    """Each series' statistic, its resamples', the p-value, and whether the series varies."""
+    lanes = min(_LANES, count + 1)
+    num_chunks, shape = math.ceil((count + 1) / lanes), (resample_length(y.shape[-1]), lanes)
+    bounds = (_LOWEST_NULL_PHI, HIGHEST_PHI) if is_gate else (-_HIGHEST_SINGLE_PHI, _HIGHEST_SINGLE_PHI)
+
+    def run(rows: Array, shared: Any) -> tuple[Array, Array]:
+        key, options = shared
+        z, size, varies = jax.vmap(_standardised)(rows)
+        reach = jax.vmap(spike_reach)(z, size) if is_gate else None
+        calm = jax.vmap(clip_spikes)(z, size, _GROSS * reach) if is_gate else z
+        sieves = jax.vmap(lambda z, size: fit_sieve(centred(z, size), size, *bounds))(calm, size)
+        series = z, sieves, z - calm if is_gate else None, reach
+
+        def chunk(index: Array) -> Array:
+            uniform = unit_interval(random_words(key, shape, index)[0]).astype(z.dtype)
+
+            def one(row: Any) -> Array:
+                # The series itself rides in the first lane, so one program serves it and its resamples.
+                z, sieve, spikes, reach = row
+                columns = jnp.where(
+                    (jnp.arange(lanes) == 0) & (index == 0), z[:, None], resample(sieve, uniform, spikes)
+                )
+                columns = centred(clip_spikes(columns, sieve.size, reach) if is_gate else columns, sieve.size)
+                return statistic(columns, sieve.size, options)
+
+            return lax.platform_dependent(
+                series,
+                cpu=partial(lax.map, one),
+                default=partial(lax.map, one, batch_size=max(1, 2**20 // shape[0])),
+            )
+
+        values = lax.map(chunk, jnp.arange(num_chunks, dtype="int32"))
+        return values.swapaxes(0, 1).reshape(len(z), num_chunks * lanes)[:, : count + 1], varies
+
+    values, varies = over_batch(run, y.shape[:-1], y, (key, options))
+    reached = jnp.sum(~(values < values[..., :1] - 1e-3), -1)
+    return values[..., 0], values[..., 1:], share_of(reached, count + 1, y.dtype), varies
+
+
+def _standardised(y: Array) -> tuple[Array, Array, Array]:
+    gaps = Gaps.of(y == y)
+    is_finite = ~jnp.isinf(y).any()
+    packed = jnp.where(is_finite, gaps.pack(y, 0), 0)
+    z = jnp.where(inside(gaps.size, y), packed - packed[0], 0)
+    span = jnp.abs(z).max()
+    varies = is_finite & scales.exceeds_round_off(span / 2, packed[0])
+    z /= jnp.where(varies, span, 1)
+    z = centred(z, gaps.size)
+    return z * lax.rsqrt((z * z).sum() / jnp.maximum(gaps.size, 1) + 1e-30), gaps.size, varies
+
+
+def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
+    def forwards(carry: tuple[Array, Array], point: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        total, count = (jnp.where(point[1], 0, kept) + new for kept, new in zip(carry, (point[0], 1)))
+        return (total, count), total / count
+
+    def backwards(mean: Array, point: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        mean = jnp.where(point[1] | (point[2] == size - 1), point[0], mean)
+        return mean, mean
+
+    zeros = jnp.zeros_like(z[0])
+    running = lax.scan(forwards, (zeros, zeros), (z, is_change))[1]
+    return lax.scan(
+        backwards, zeros, (running, jnp.roll(is_change, -1, 0), jnp.arange(len(z))), reverse=True
+    )[1]
+
+
+def _single_change(z: Array, size: Array, search: Search) -> Array:
+    """A mask with the best split of each column, if it has one."""
+    gapped = jnp.where(inside(size, z), z, jnp.nan)
+    gain, location = Sequential.best(
+        lambda value: (jnp.where(value == value, value, 0), (value == value).astype(z.dtype)),
+        lambda value, total, count: search.gain(size, value == value, total, count),
+        gapped,
+        1 - 1e-6,
+    )
+    return (jnp.arange(len(z))[:, None] == location) & (gain > 0)
+
+
+def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
+    deviance = partial(ar1_deviance, size=size, total=(z * z).sum(0), highest=highest)
+    return deviance(z) - deviance(jnp.where(inside(size, z), z - fit, 0))
+
+
+def _one_change(z: Array, size: Array, search: Search) -> Array:
+    if search.cost is not None:
+        return scaled_split(jnp.where(inside(size, z), z, jnp.nan).T, search, "sd").statistic
+    fit = fused(lambda z, size, search: _segment_means(z, _single_change(z, size, search), size))(
+        z, size, search
+    )
+    return _gain_of(fit, z, size, _HIGHEST_SINGLE_PHI)
+
+
+def _any_change(z: Array, size: Array, _: Any) -> Array:
+    count = jnp.maximum(size, 2).astype(z.dtype)
+    # Heavy tails make chance clusters, which short segments would fit.
+    kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, 1e-30)
+    penalty = CHANGE_PENALTY * jnp.log(count) * jnp.clip(kurtosis / 3, 1, 3) ** 0.75
+    time = centred(jnp.arange(len(z), dtype=z.dtype)[:, None] / count, size)
+    trend = time * (time * z).sum(0) / jnp.maximum((time * time).sum(), 1e-30)
+    # Candidates: the best split, and exact segmentations for the least and the most that the noise could be.
+    variances = (
+        jnp.stack(
+            [jnp.where(inside(size - 1, z[1:]), jnp.diff(z, axis=0) ** 2 / 2, 0).sum(0), (z * z).sum(0)]
+        )
+        / count
+    )
+
+    def search(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
+        def exact(penalty: Array) -> Array:
+            return trace_back(
+                size, starts_by_stop(pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)[0], _MIN_SIZE)
+            )
+
+        masks = jnp.concatenate(
+            [_single_change(z, size, Search.checked(_MIN_SIZE))[None], lax.map(exact, penalties)]
+        )
+        return masks, lax.map(lambda mask: _segment_means(z, mask, size), masks)
+
+    masks, fits = fused(search)(z, size, penalty * variances)
+    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 1), (0, 0)))
+    gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), jnp.concatenate([fits, trend[None]]))
+    return (gains - penalty * extra_changes).max(0)
+
+
+@partial(jax.jit, static_argnames="count")
+def _bootstrap_test(key: Array, y: Array, search: Search, alpha: Array, count: int) -> Significance:
+    split = scaled_split(y, search, "sd")
+    statistic, _, p_value, _ = _bootstrap(key, y, search, _one_change, count, is_gate=False)
+    return significance(split.location, statistic, p_value, alpha, split.valid)
+
+
+@partial(jax.jit, static_argnames="count")
+def _change_test(key: Array, y: Array, alpha: Array, count: int) -> ChangeTest:
+    statistic, resampled, p_value, varies = _bootstrap(key, y, (), _any_change, count, is_gate=True)
+    found = significance(
+        jnp.int32(-1), statistic, p_value, alpha, varies & ((y == y).sum(-1) >= FEWEST_POINTS)
+    )
+    return ChangeTest(*found[1:], jnp.where(found.valid[..., None], resampled, jnp.nan))  # type: ignore[call-arg]

@@ -1,0 +1,103 @@
+"""Resample a series through an autoregression fitted to it, and weigh fits under AR(1) noise.
+
+Series are packed: `size` observed points first, then zeros. Time is the first axis.
+"""
+
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.core.fusion import fused
+
+_ORDER = 4
+_BURN_IN = 32
+_SECOND_LAG_BIAS = 3  # over n
+_LEAST_UNEXPLAINED = 1e-6
+
+
+class Sieve(NamedTuple):
+    """An autoregression and the shocks that drove it."""
+
+    coefficients: Array
+    shocks: Array
+    size: Array
+
+
+def inside(size: Array, like: Array) -> Array:
+    """Which times are observed."""
+    return (jnp.arange(len(like)) < size).reshape(-1, *[1] * (like.ndim - 1))
+
+
+def centred(z: Array, size: Array) -> Array:
+    """The observed points less their mean."""
+    z = jnp.where(inside(size, z), z, 0)
+    return jnp.where(inside(size, z), z - z.sum(0) / jnp.maximum(size, 1), 0)
+
+
+def _lagged(z: Array) -> Array:
+    padded = jnp.pad(z, (_ORDER, 0))
+    return jnp.stack([padded[_ORDER - lag : len(padded) - lag] for lag in range(1, _ORDER + 1)])
+
+
+def _extended(coefficients: Array, partial: Array) -> Array:
+    return jnp.append(coefficients - partial * coefficients[::-1], partial)
+
+
+def fit_sieve(z: Array, size: Array, lowest: float, highest: float) -> Sieve:
+    """Fit by Levinson's recursion. What is simulated is at least as persistent as AR(1) with φ = `lowest`,
+    and has a lag-one correlation of at most `highest`.
+    """
+    count, lagged = jnp.maximum(size, 1).astype(z.dtype), _lagged(z)
+    correlations = (lagged * z).sum(1) / jnp.maximum((z * z).sum(), 1e-30)
+    fitted, partials, unexplained = correlations[:0], [], 1.0
+    for lag in range(_ORDER):
+        partials.append((correlations[lag] - (fitted * correlations[:lag][::-1]).sum()) / unexplained)
+        fitted, unexplained = _extended(fitted, partials[-1]), unexplained * (1 - partials[-1] ** 2) + 1e-12
+    # Higher lags count only where they stand out; sample correlations of a short series are biased low.
+    partials[1:] = [jnp.where(count * (p + 2 / count) ** 2 > 4, p, 0) for p in partials[1:]]
+    odds = (1 + lowest) / (1 - lowest) * math.prod(jnp.minimum((1 - p) / (1 + p), 1) for p in partials[1:])
+    first = jnp.clip(partials[0] + (1 + 4 * partials[0]) / count, (odds - 1) / (odds + 1), highest)
+    fitted, simulated = partials[0][None], first[None]
+    for partial, bias in zip(partials[1:], (_SECOND_LAG_BIAS / count, 0, 0)):
+        fitted, simulated = (
+            _extended(fitted, partial),
+            _extended(simulated, jnp.minimum(partial + bias, 0.95)),
+        )
+    shocks = z - (fitted[:, None] * lagged).sum(0)
+    return Sieve(simulated, centred(shocks.at[0].multiply(jnp.sqrt(unexplained)), size), size)
+
+
+def resample(sieve: Sieve, uniform: Array, spikes: Array | None = None) -> Array:
+    """Series `[n, lanes]` from uniform numbers `[resample_length(n), lanes]`. Spikes go with their shocks."""
+
+    def colour(coefficients: Array, shocks: Array) -> Array:
+        def step(past: tuple[Array, ...], shock: Array) -> tuple[tuple[Array, ...], Array]:
+            value = shock + sum(c * p for c, p in zip(coefficients, past))
+            return (value, *past[:-1]), value
+
+        return lax.scan(step, (jnp.zeros_like(shocks[0]),) * _ORDER, shocks)[1][_BURN_IN:]
+
+    picks = jnp.clip((uniform * sieve.size).astype("int32"), 0, jnp.maximum(sieve.size - 1, 0))
+
+    def picked(values: Array) -> Array:
+        return values.at[picks].get(mode="promise_in_bounds", wrap_negative_indices=False)
+
+    series = fused(colour)(sieve.coefficients, picked(sieve.shocks))
+    return series if spikes is None else series + picked(spikes)[_BURN_IN:]
+
+
+def resample_length(n: int) -> int:
+    """How many draws a resample of `n` points takes."""
+    return n + _BURN_IN
+
+
+def ar1_deviance(residuals: Array, size: Array, total: Array, highest: float) -> Array:
+    """-2 log likelihood of residuals as AR(1) noise, up to a constant. `total` is the series' sum of squares."""
+    squares, products = (residuals * residuals).sum(0), (residuals[1:] * residuals[:-1]).sum(0)
+    ends = residuals[0] ** 2 + residuals[jnp.maximum(size - 1, 0)] ** 2
+    total = jnp.maximum(total, 1e-30)
+    phi = jnp.clip(products / (squares + _LEAST_UNEXPLAINED * total), 0, highest)
+    unexplained = (squares + phi * phi * (squares - ends) - 2 * phi * products) / total
+    return size * jnp.log(jnp.maximum(unexplained, 0) + _LEAST_UNEXPLAINED) - jnp.log1p(-phi * phi)

@@ -1,0 +1,31 @@
+"""Tame lone spikes, and leave steps alone. Series are packed, with time first.
+
+Both functions also take NumPy arrays, which they keep in float64.
+"""
+
+from typing import Any
+
+REACH = 2.5  # in noise sds
+_CAPPING_ROUNDS = 12
+
+
+def spike_reach(z: Any, size: Any) -> Any:
+    """How far one series' points may lie from their neighbours' median, by the noise in its differences."""
+    xp = z.__array_namespace__()
+    squares = xp.where(xp.arange(1, len(z)) < size, xp.diff(z) ** 2, 0)
+    count = xp.maximum(size - 1, 1)
+    variance = plain = squares.sum() / count
+    for _ in range(_CAPPING_ROUNDS):  # each takes more out of steps and spikes, however large
+        variance = xp.minimum(squares, REACH**2 * variance).sum() / count
+    # Where nearly all neighbours tie, the few that don't are the noise.
+    return REACH * xp.sqrt(xp.where(4 * (squares > 0).sum() < size, plain, variance) / 2)
+
+
+def clip_spikes(z: Any, size: Any, reach: Any) -> Any:
+    """Pull each point to within `reach` of the median of the five around it, or of the nearest five."""
+    xp = z.__array_namespace__()
+    a, b, c, d, e = (z[shift : len(z) - 4 + shift] for shift in range(5))
+    low, high = xp.maximum(xp.minimum(a, b), xp.minimum(c, d)), xp.minimum(xp.maximum(a, b), xp.maximum(c, d))
+    medians = xp.clip(e, xp.minimum(low, high), xp.maximum(low, high))
+    median = medians[xp.clip(xp.arange(len(z)) - 2, 0, xp.maximum(size - 5, 0))]
+    return xp.clip(z, median - reach, median + reach)

@@ -1,0 +1,179 @@
+import json
+
+import jax
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+
+import jaxcp
+from jaxcp import detect, metrics, screen
+from tests.helpers import KEY, no_compiling, steps
+from tests.null_series import NOISES
+
+STEP = steps(0, [100, 100], [0, 5])
+
+
+def share(batch, holds):
+    return np.mean([holds(detect(y, seed=seed)) for seed, y in enumerate(batch)])
+
+
+@pytest.mark.parametrize("n", [30, 100])
+def test_false_alarms_of_the_gate(n):
+    """benchmarks/accuracy.py measures `detect` itself, on more series and at n = 1,000."""
+    for name, (promise, draw) in NOISES.items():
+        if promise:
+            y = draw(np.random.default_rng(0), (200, n)).astype("float32")
+            rate = jaxcp.change_test(KEY, y, num_resamples=59).detected.mean()
+            assert rate <= promise + 0.025, name
+
+
+def test_bootstrap_test_holds_its_level_and_has_power():
+    test = jax.jit(jax.vmap(lambda key, y: jaxcp.bootstrap_test(key, y, num_resamples=39).detected))
+    keys, rng = jax.random.split(KEY, 1000), np.random.default_rng(0)
+    for name in ("Gaussian", "t3", "AR(1), φ = 0.6", "AR(1), φ = 0.8"):
+        assert 0.02 < test(keys, NOISES[name][1](rng, (1000, 200))).mean() < 0.075, name
+    assert test(keys, rng.standard_normal((1000, 200)) + (np.arange(200) >= 100)).mean() > 0.95
+
+
+def test_unit_offset_and_missing_values():
+    gapped = STEP.copy()
+    gapped[[10, 50, 150]] = np.nan
+    for data in (
+        STEP,
+        STEP * 0.01,
+        STEP * 100,
+        STEP + 1e9,
+        gapped,
+        pd.DataFrame({"y": gapped}),
+        pl.Series(gapped),
+        list(STEP),
+    ):
+        assert detect(data).changepoints == [100]
+    with no_compiling():
+        assert [detect(STEP[:n]).changepoints for n in (150, 177, 199)] == [[100]] * 3
+
+
+def test_power_and_intervals():
+    reports = [detect(steps(seed, [50, 50], [0, 1]), seed=seed) for seed in range(400)]
+    found = [report for report in reports if report.verdict == "change"]
+    assert len(found) >= 0.78 * 400
+    assert np.mean([any(a <= 50 <= b for a, b in report.intervals) for report in found]) >= 0.9
+    assert (
+        np.mean([report.changes[0]["size_low"] <= 1 <= report.changes[0]["size_high"] for report in found])
+        >= 0.9
+    )
+
+
+def test_five_steps_are_all_placed():
+    batch = [
+        steps(seed, [60] * 6, [0, 3, 0, 3, 0, 3] if seed % 2 else [0, 3, 6, 9, 12, 15]) for seed in range(100)
+    ]
+    assert share(batch, lambda report: metrics.hausdorff(range(60, 360, 60), report.changepoints) <= 5) >= 0.9
+
+
+@pytest.mark.parametrize(("n", "rise"), [(30, 5), (100, 5), (100, 50), (500, 5)])
+def test_a_trend_is_not_a_staircase(n, rise):
+    verdicts = [
+        detect(steps(seed, [n], [0]) + np.linspace(0, rise, n), seed=seed).verdict for seed in range(100)
+    ]
+    assert verdicts.count("change") <= 6
+    assert n == 30 or verdicts.count("trend") >= 90
+
+
+def test_edge_cases():
+    spiked = steps(0, [100], [0])
+    spiked[40] = 1e6
+    assert (detect(spiked).verdict, detect(spiked).outliers) == ("no change", [40])
+    assert detect(spiked + 4 * (np.arange(100) >= 70)).changepoints == [70]
+    assert detect([0] * 14 + [1] * 16).changepoints == [14]
+    assert detect([0] * 14 + [1] + [0] * 15).verdict == detect([3.0] * 50).verdict == "no change"
+    assert detect(np.arange(50)).verdict == "trend"
+    assert (
+        share(
+            np.random.default_rng(0).uniform(50, 60, (100, 24)), lambda report: report.verdict == "no change"
+        )
+        >= 0.93
+    )
+    for data, reason in (
+        ([1, 5, 2], "only 3"),
+        ([np.inf, *STEP], "infinity"),
+        ([np.nan] * 20, "no values"),
+        ([], "no values"),
+    ):
+        assert (detect(data).verdict, reason in detect(data).reason) == ("inconclusive", True)
+    with pytest.raises(ValueError, match="only text"):
+        detect(["a"] * 20)
+
+
+def test_dates_and_several_columns(tmp_path):
+    days = pd.date_range("2024-01-01", periods=200)
+    table = pd.DataFrame({"$a$": STEP, "b": steps(1, [100, 100], [0, -1e-3]) * 1e6, "note": "x"}, days)
+    report = detect(table)
+    assert (report.labels, report.excluded) == ([days[100]], {"note": "text"})
+    assert report.changes[0]["size"]["$a$"] == pytest.approx(STEP[100:].mean() - STEP[:100].mean())
+    assert json.loads(json.dumps(report.to_dict(), allow_nan=False))["labels"] == ["2024-04-10"]
+    assert detect(table.reset_index()).labels == [days[100]]
+    report.plot(tmp_path / "plot.svg")
+    assert "$a$" in (tmp_path / "plot.svg").read_text()
+    with pytest.raises(ValueError, match="time order"):
+        detect(table[::-1])
+
+
+def test_real_series(data, nile):
+    assert detect(pd.Series(nile, range(1871, 1971))).labels == [1899]
+    assert detect(pd.read_csv(data / "indpensim/batch_end.csv").X_offline).changepoints == [90]
+    scores = []
+    for name, marked in json.loads((data / "tcpd/annotations.json").read_text()).items():
+        table = pd.read_csv(data / f"tcpd/{name}.csv", index_col=0)
+        if table.shape[1] == 1:
+            found = detect(table).changepoints
+            scores.append((metrics.covering(marked, found, len(table)), metrics.f1_score(marked, found)))
+    assert (np.mean(scores, 0) > (0.70, 0.76)).all()
+
+
+def test_screen_sorts_groups_and_finds(tmp_path):
+    rng, moved = np.random.default_rng(0), steps(1, [60, 40], [0, 4])
+    table = {f"noise {i}": rng.standard_normal(100) for i in range(60)}
+    table |= {
+        "a": moved,
+        "copy": 5 - 2 * moved + 0.01 * rng.standard_normal(100),
+        "b": steps(2, [60, 40], [0, 4]),
+    }
+    table |= {
+        "fault": np.arange(100) >= 90,
+        "flat": np.ones(100),
+        "dust": 0.3 + 1e-16 * rng.integers(0, 3, 100),
+    }
+    table |= {"row": np.arange(100), "who": ["x"] * 100, "skip": moved}
+    for control in ("family-wise", "false-discovery"):
+        report = screen(table, exclude=["skip"], control=control)
+        rows = {row["column"]: row for row in report.rows if row["verdict"] != "no change"}
+        assert {name: row["location"] for name, row in rows.items()} == {
+            "a": 60,
+            "copy": 60,
+            "b": 60,
+            "fault": 90,
+        }
+    assert rows["a"]["group"] == rows["copy"]["group"] != rows["b"]["group"]
+    assert (report.num_moved, rows["fault"]["label_like"]) == (2, True)
+    assert list(report.excluded.values()) == [
+        "constant",
+        "constant but for round-off",
+        "a counter",
+        "text",
+        "excluded on request",
+    ]
+    json.dumps(report.to_dict(), allow_nan=False)
+    assert len(report.plot(tmp_path / "screen.png").axes) == 3
+
+
+def test_screen_holds_its_family_wise_rate():
+    rng = np.random.default_rng(0)
+    tables = (NOISES["AR(1), φ = 0.6"][1](rng, (20, 100)).T for _ in range(60))
+    assert np.mean([screen(table, seed=seed).num_moved > 0 for seed, table in enumerate(tables)]) <= 0.1
+
+
+def test_the_run_length_plot(tmp_path):
+    figure = jaxcp.plot_run_lengths(STEP, jaxcp.bocd(STEP, return_posterior=True), tmp_path / "runs.png")
+    assert figure.axes[1].images[0].get_array().shape[1] == 200

@@ -1,0 +1,159 @@
+import itertools
+
+import jax
+import numpy as np
+import pytest
+import ruptures
+from scipy import special, stats
+
+import jaxcp
+from jaxcp import costs, locations, metrics, segment
+from tests.helpers import KEY, steps
+
+
+class Range(costs.Cost):
+    """A user's own cost."""
+
+    def empty(self):
+        return np.inf, -np.inf
+
+    def add(self, stats, x, count):
+        return jax.numpy.minimum(stats[0], x), jax.numpy.maximum(stats[1], x)
+
+    def score(self, stats, count):
+        return count * (stats[1] - stats[0])
+
+
+def squares(x):
+    return np.sum((x - x.mean(-1, keepdims=True)) ** 2)
+
+
+def line_squares(x):
+    return np.sum((x - np.polyval(np.polyfit(np.arange(len(x)), x, 1), np.arange(len(x)))) ** 2)
+
+
+# name -> the cost, and its definition on a series y and a slice s
+COSTS = {
+    "mean": ("mean", lambda y, s: squares(y[s])),
+    "variance": (costs.Variance(1e-12), lambda y, s: len(y[s]) * np.log(np.mean((y[s] - y.mean()) ** 2))),
+    "meanvar": (costs.MeanVariance(1e-12), lambda y, s: len(y[s]) * np.log(y[s].var())),
+    "linear": ("linear", lambda y, s: line_squares(y[s])),
+    "poisson": ("poisson", lambda y, s: 2 * special.kl_div(y[s], y[s].mean()).sum()),
+    "rank": ("rank", lambda y, s: squares((stats.rankdata(y) * 12**0.5 / len(y))[s])),
+    "channels": (costs.Channels(), lambda y, s: squares(y[:, s])),
+    "own": (Range(), lambda y, s: len(y[s]) * np.ptp(y[s])),
+}
+
+
+def short_series(name):
+    rng = np.random.default_rng(0)
+    if name == "poisson":
+        return rng.poisson(rng.choice([0.3, 3, 9], (20, 4)).repeat(3, 1)).astype(float)
+    shape = (20, 2) if name == "channels" else (20,)
+    return (
+        (rng.normal(0, 2, (*shape, 4)).repeat(3, -1) + rng.standard_normal((*shape, 12)))
+        .astype("float32")
+        .astype(float)
+    )
+
+
+@pytest.mark.parametrize("name", COSTS)
+def test_every_cost_matches_brute_force(name):
+    (cost, definition), batch = COSTS[name], short_series(name)
+    options = [
+        c for k in range(6) for c in itertools.combinations(range(2, 11), k) if min(np.diff([0, *c, 12])) >= 2
+    ]
+    penalised, path = (
+        segment(batch, cost=cost, penalty=2.0),
+        jaxcp.segment_path(batch, cost=cost, max_changes=3),
+    )
+    gains = jaxcp.split_gains(batch, cost=cost, min_size=2)
+    for row, y in enumerate(batch):
+        part = {(a, b): definition(y, slice(a, b)) for a in range(11) for b in range(a + 2, 13)}
+        total = {c: sum(part[ends] for ends in itertools.pairwise([0, *c, 12])) for c in options}
+        found = tuple(locations(penalised.is_change[row]))
+        assert total[found] + 2 * len(found) == pytest.approx(
+            min(total[c] + 2 * len(c) for c in options), abs=1e-3
+        )
+        assert penalised.cost[row] == pytest.approx(total[found], abs=2e-3)
+        best = [min(total[c] for c in options if len(c) == k) for k in range(4)]
+        np.testing.assert_allclose(path.cost[row], best, atol=2e-3)
+        np.testing.assert_allclose(gains[row, 2:11], [total[()] - total[t,] for t in range(2, 11)], atol=2e-3)
+
+
+@pytest.mark.parametrize("min_size", [1, 2, 7])
+def test_the_mean_cost_equals_ruptures_after_a_huge_step(min_size):
+    batch = np.stack(
+        [steps(seed, [100, 80, 120, 5, 95], [0, 1000, 1001, 1004, 1000]) for seed in range(20)]
+    ).astype("float32")
+    batch[0] = np.arange(400) ** 2 / 1e4  # smooth, so that the slots run out
+    for options, count in (({"penalty": 8.0}, 20), ({"num_changes": 3}, 2)):
+        found = locations(segment(batch[:count], min_size=min_size, **options).is_change)
+        for y, changes in zip(batch.astype(float), found):
+            peer = ruptures.KernelCPD("linear", min_size=min_size).fit(y)
+            expected = peer.predict(pen=8.0) if count == 20 else peer.predict(n_bkps=3)
+            ours, theirs = (sum(map(squares, np.split(y, c))) + 8 * len(c) for c in (changes, expected[:-1]))
+            assert min(np.diff([0, *changes, 400])) >= min_size
+            assert ours <= theirs + 1e-3
+
+
+def test_meanvar_equals_ruptures_after_a_huge_step():
+    y = (steps(0, [120], [0]) * np.repeat([1, 1, 5], 40) + np.repeat([0, 1000, 1000], 40)).astype("float32")
+    peer = ruptures.Dynp("normal", min_size=3, jump=1).fit(y.astype(float))
+    assert locations(segment(y, cost="meanvar", num_changes=2, min_size=3).is_change) == peer.predict(2)[:-1]
+
+
+def test_long_series():
+    y = steps(0, [100_000, 50, 99_950], [1000, 1004, 1000.1])
+    for search in (segment, jaxcp.seeded_segment):
+        np.testing.assert_allclose(locations(search(y, penalty=40.0).is_change), [100_000, 100_050], atol=2)
+    with pytest.raises(ValueError, match="seeded_segment"):
+        segment(np.zeros(300_000), cost="linear", penalty=1.0)
+
+
+def test_the_path_gives_the_penalised_answers():
+    y = steps(0, [20] * 4, [0, 3, 1, 8])
+    path = jaxcp.segment_path(y, max_changes=6)
+    assert np.isinf(path.max_penalty[0])
+    for count in np.flatnonzero(np.isfinite(path.max_penalty[:5])):
+        penalty = (path.min_penalty[count] + path.max_penalty[count]) / 2
+        np.testing.assert_array_equal(segment(y, penalty=penalty).is_change, path.is_change[count])
+
+
+def test_single_change_functions_take_costs():
+    y = steps(0, [80], [0]) * np.repeat([1, 6], 40)
+    found = jaxcp.permutation_test(KEY, y, cost="variance", num_permutations=99)
+    assert (abs(found.location - 40) <= 2, found.p_value) == (True, pytest.approx(0.01))
+    assert jaxcp.bic(y, cost="variance").detected
+    assert jaxcp.bootstrap_test(KEY, y, cost="variance", num_resamples=99).detected
+
+
+def test_zero_variance_and_ties():
+    rng = np.random.default_rng(0)
+    counts = np.r_[rng.poisson(20, 50), np.zeros(40), rng.poisson(20, 50)]
+    found = segment(counts, cost="meanvar", penalty=4 * np.log(140))
+    assert (locations(found.is_change), np.isfinite(found.cost)) == ([50, 90], True)
+    y = rng.standard_normal(100)
+    y[41] = y[40]
+    assert not segment(y, cost="meanvar", penalty=4 * np.log(100)).is_change.any()
+
+
+def test_small_cases_that_break_other_libraries():
+    assert locations(segment([0] * 14 + [1] * 16, penalty=0.5).is_change) == [14]
+    assert locations(segment([0, 1, 0, 0, 1], min_size=2, penalty=0.1).is_change) == []
+    assert locations(segment([1, 2, 4], min_size=1, num_changes=1).is_change) == [2]
+    with pytest.raises(ValueError, match="num_changes must be at most 2"):
+        segment([1, 2, 4], min_size=1, num_changes=3)
+    with pytest.raises(ValueError, match="penalty or num_changes"):
+        segment([1, 2, 4])
+
+
+def test_scores():
+    assert (metrics.hausdorff([], []), metrics.f1_score([], []), metrics.covering([], [], 10)) == (0, 1, 1)
+    assert metrics.hausdorff([], [3]) == metrics.hausdorff([3], []) == np.inf
+    assert metrics.f1_score([50], []) == metrics.f1_score([], [50]) == pytest.approx(2 / 3)
+    assert metrics.covering([5], [], 10) == metrics.covering([], [5], 10) == 0.5
+    assert metrics.f1_score({"a": [20, 22], "b": [80]}, [21]) == pytest.approx(2 * (7 / 12) / (1 + 7 / 12))
+    assert metrics.covering([4], [2, 6], 10) == pytest.approx(0.4 * 2 / 4 + 0.6 * 4 / 6)
+    assert metrics.hausdorff([10, 50], [12]) == 38
+    assert metrics.detection_delay([10, 20, 30], [5, 13, 31]) == [3, np.inf, 1]

@@ -4,7 +4,8 @@ import argparse
 import importlib
 import os
 
-GROUPS = ("single_change", "bayes", "segmentation", "trees", "waves", "study")
+WITH_PEERS = "single_change", "bayes", "segmentation", "trees", "waves", "study"
+GROUPS = *WITH_PEERS, "functions", "calls"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument("groups", nargs="*", metavar="GROUP", help=f"any of {', '.join(GROUPS)}; all by default")
@@ -15,8 +16,9 @@ parser.add_argument(
 options = parser.parse_args()
 if unknown := set(options.groups) - set(GROUPS):
     parser.error(f"no such group: {', '.join(unknown)}")
+cores = sorted(os.sched_getaffinity(0))
 if not options.all_cores:  # before any library sizes its thread pool
-    os.sched_setaffinity(0, {min(os.sched_getaffinity(0))})
+    os.sched_setaffinity(0, cores[:1])
 
 import jax  # noqa: E402
 
@@ -26,7 +28,13 @@ print(
     f"JAX {jax.__version__} on {jax.devices()[0].device_kind}, {len(os.sched_getaffinity(0))} CPU core(s)\n"
 )
 jax.block_until_ready(jax.numpy.zeros(1) + 1)  # the back end's start is no function's compile time
-print(Row.HEADER)
-for group in options.groups or GROUPS:
+groups = options.groups or GROUPS
+if set(groups) & set(WITH_PEERS):
+    print(Row.HEADER)
+for group in (group for group in WITH_PEERS if group in groups):
     for row in importlib.import_module(f"benchmarks.{group}").rows(options):
         print(row, flush=True)
+if "functions" in groups:
+    importlib.import_module("benchmarks.functions").print_table()
+if "calls" in groups:
+    importlib.import_module("benchmarks.whole_calls").print_table(cores)

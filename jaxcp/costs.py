@@ -114,7 +114,7 @@ class Variance(MeanVariance):
         return cost, (y - moments.anchor) - moments.residual * moments.span
 
     def add(self, stats: Any, x: Array, count: Array) -> Any:
-        return *stats[:2], *compensated_add(*stats[2:], x * x)
+        return *stats[:2], *compensated_add(stats[2], stats[3], x * x)
 
 
 class Linear(Cost):
@@ -193,7 +193,7 @@ class Channels(Cost):
         return jnp.asarray(sum(cost.score(own, count) for cost, own in zip(self.cost, stats)))
 
 
-_BY_NAME = {
+_BY_NAME: dict[str, Any] = {
     "mean": Mean,
     "variance": Variance,
     "meanvar": MeanVariance,

@@ -41,6 +41,7 @@ SAVED_FORMS = {
     "month names": written(date='"{:%B %d, %Y}"'),
     "midnight": written(date="{:%Y-%m-%dT00:00:00Z}"),
     "currency": written(number='"${:,.2f}"'),
+    "units": CLEAN.replace("level\n", "level\n-,-\n"),
     "spaces": written(", "),
     "trailing separators": CLEAN.replace("\n", ",\n"),
 }

@@ -194,6 +194,17 @@ def test_empty_batches_and_series(case):
     assert_invalid(fields(case.function(BATCH[:2, :0])))
 
 
+def test_the_gpu_schedule_gives_the_same_answers(case, monkeypatch):
+    expected = fields(case.function(spoiled()))
+    jax.clear_caches()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args))
+    got = fields(case.function(spoiled()))
+    jax.clear_caches()
+    assert_same(got, expected, skip=case.random)
+    if "p_value" in got:  # a GPU shuffles by sorting, so its draws differ
+        np.testing.assert_allclose(got["p_value"], expected["p_value"], atol=0.05)
+
+
 def test_lowers_for_cuda(case):
     text = jax.export.export(jax.jit(lambda y: jax.tree.leaves(case.function(y))), platforms=["cuda"])(
         BATCH

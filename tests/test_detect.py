@@ -57,7 +57,7 @@ def test_unit_offset_and_missing_values():
 def test_power_and_intervals():
     reports = [detect(steps(seed, [50, 50], [0, 1]), seed=seed) for seed in range(400)]
     found = [report for report in reports if report.verdict == "change"]
-    assert len(found) >= 0.78 * 400
+    assert len(found) >= 0.8 * 400
     assert np.mean([any(a <= 50 <= b for a, b in report.intervals) for report in found]) >= 0.9
     assert (
         np.mean([report.changes[0]["size_low"] <= 1 <= report.changes[0]["size_high"] for report in found])
@@ -118,6 +118,13 @@ def test_dates_and_several_columns(tmp_path):
     assert "$a$" in (tmp_path / "plot.svg").read_text()
     with pytest.raises(ValueError, match="time order"):
         detect(table[::-1])
+
+
+def test_a_bend_is_described_by_its_slopes():
+    report = detect(np.r_[np.zeros(60), np.arange(60.0)] + steps(0, [120], [0]))
+    assert (report.model, abs(report.changepoints[0] - 60) <= 2) == ("lines", True)
+    assert report.changes[0]["slope_change"] == pytest.approx(1, abs=0.05)
+    assert "the slope went from" in str(report)
 
 
 def test_real_series(data, nile):

@@ -2,9 +2,13 @@
 
 import re
 import runpy
+import subprocess
+import sys
 from pathlib import Path
 
 import pytest
+
+import jaxcp
 
 ROOT = Path(__file__).parent.parent
 EXAMPLES = sorted((ROOT / "docs/examples").glob("*.py"))
@@ -31,3 +35,12 @@ def test_page(page, tmp_path, monkeypatch, capsys):
         exec(compile(block, page.name, "exec"), namespace)
         printed = capsys.readouterr().out.splitlines()
         assert set(re.findall(r"^print\(.*\)  # (.*)$", block, re.M)) <= set(printed)
+
+
+def test_the_site_builds_and_the_reference_is_whole(tmp_path):
+    subprocess.run(
+        [sys.executable, "-m", "mkdocs", "build", "--strict", "--quiet", "-d", tmp_path], cwd=ROOT, check=True
+    )
+    assert set(re.findall(r"::: jaxcp\.(\w+)", (ROOT / "docs/reference.md").read_text())) == set(
+        jaxcp.__all__
+    )

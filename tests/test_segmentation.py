@@ -97,6 +97,17 @@ def test_the_mean_cost_equals_ruptures_after_a_huge_step(min_size):
             assert ours <= theirs + 1e-3
 
 
+def test_side_by_side_on_the_gpu_schedule(monkeypatch):
+    batch = np.stack([steps(seed, [30, 30], [0, 2]) for seed in range(20)])
+    expected = segment(batch, penalty=5.0).is_change
+    exported = jax.export.export(jax.jit(lambda y: segment(y, penalty=5.0).cost), platforms=["cuda"])(batch)
+    assert exported.platforms == ("cuda",)
+    jax.clear_caches()
+    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args))
+    np.testing.assert_array_equal(segment(batch, penalty=5.0).is_change, expected)
+    jax.clear_caches()
+
+
 def test_meanvar_equals_ruptures_after_a_huge_step():
     y = (steps(0, [120], [0]) * np.repeat([1, 1, 5], 40) + np.repeat([0, 1000, 1000], 40)).astype("float32")
     peer = ruptures.Dynp("normal", min_size=3, jump=1).fit(y.astype(float))
@@ -104,7 +115,7 @@ def test_meanvar_equals_ruptures_after_a_huge_step():
 
 
 def test_long_series():
-    y = steps(0, [100_000, 50, 99_950], [1000, 1004, 1000.1])
+    y = steps(0, [100_000, 50, 99_950], [1000, 1004, 1000])
     for search in (segment, jaxcp.seeded_segment):
         np.testing.assert_allclose(locations(search(y, penalty=40.0).is_change), [100_000, 100_050], atol=2)
     with pytest.raises(ValueError, match="seeded_segment"):

@@ -104,7 +104,7 @@ def _bootstrap(
     def run(rows: Array, shared: Any) -> tuple[Array, Array]:
         key, options = shared
         z, size, varies = jax.vmap(_standardised)(rows)
-        reach = jax.vmap(spike_reach)(z, size) if is_gate else None
+        reach: Any = jax.vmap(spike_reach)(z, size) if is_gate else None
         calm = jax.vmap(clip_spikes)(z, size, _GROSS * reach) if is_gate else z
         sieves = jax.vmap(lambda z, size: fit_sieve(centred(z, size), size, *bounds))(calm, size)
         series = z, sieves, z - calm if is_gate else None, reach
@@ -149,7 +149,7 @@ def _standardised(y: Array) -> tuple[Array, Array, Array]:
 
 def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
     def forwards(carry: tuple[Array, Array], point: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        total, count = (jnp.where(point[1], 0, kept) + new for kept, new in zip(carry, (point[0], 1)))
+        total, count = jnp.where(point[1], 0, carry[0]) + point[0], jnp.where(point[1], 0, carry[1]) + 1
         return (total, count), total / count
 
     def backwards(mean: Array, point: tuple[Array, Array, Array]) -> tuple[Array, Array]:

@@ -51,7 +51,7 @@ def fit_sieve(z: Array, size: Array, lowest: float, highest: float) -> Sieve:
     """
     count, lagged = jnp.maximum(size, 1).astype(z.dtype), _lagged(z)
     correlations = (lagged * z).sum(1) / jnp.maximum((z * z).sum(), 1e-30)
-    fitted, partials, unexplained = correlations[:0], [], 1.0
+    fitted, partials, unexplained = correlations[:0], [], jnp.ones_like(count)
     for lag in range(_ORDER):
         partials.append((correlations[lag] - (fitted * correlations[:lag][::-1]).sum()) / unexplained)
         fitted, unexplained = _extended(fitted, partials[-1]), unexplained * (1 - partials[-1] ** 2) + 1e-12
@@ -60,10 +60,10 @@ def fit_sieve(z: Array, size: Array, lowest: float, highest: float) -> Sieve:
     odds = (1 + lowest) / (1 - lowest) * math.prod(jnp.minimum((1 - p) / (1 + p), 1) for p in partials[1:])
     first = jnp.clip(partials[0] + (1 + 4 * partials[0]) / count, (odds - 1) / (odds + 1), highest)
     fitted, simulated = partials[0][None], first[None]
-    for partial, bias in zip(partials[1:], (_SECOND_LAG_BIAS / count, 0, 0)):
+    for partial, bias in zip(partials[1:], (_SECOND_LAG_BIAS, 0, 0)):
         fitted, simulated = (
             _extended(fitted, partial),
-            _extended(simulated, jnp.minimum(partial + bias, 0.95)),
+            _extended(simulated, jnp.minimum(partial + bias / count, 0.95)),
         )
     shocks = z - (fitted[:, None] * lagged).sum(0)
     return Sieve(simulated, centred(shocks.at[0].multiply(jnp.sqrt(unexplained)), size), size)
@@ -80,6 +80,10 @@ def resample(sieve: Sieve, uniform: Array, spikes: Array | None = None) -> Array
         return lax.scan(step, (jnp.zeros_like(shocks[0]),) * _ORDER, shocks)[1][_BURN_IN:]
 
     picks = jnp.clip((uniform * sieve.size).astype("int32"), 0, jnp.maximum(sieve.size - 1, 0))
+
+    # One shock may decide the statistic, and a third of plain resamples would lack it.
+    largest = jnp.argmax(jnp.abs(sieve.shocks if spikes is None else sieve.shocks + spikes)).astype("int32")
+    picks = jnp.where(jnp.arange(len(picks))[:, None] == _BURN_IN + picks[0], largest, picks)
 
     def picked(values: Array) -> Array:
         return values.at[picks].get(mode="promise_in_bounds", wrap_negative_indices=False)

@@ -62,7 +62,7 @@ def pruned(rows: Costed, penalty: Array, min_size: int, most: int | None) -> Arr
     tiers = [*(slots for slots in _SLOTS if 2 * slots < n), n + 1]
 
     def side_by_side(slots: int, chunk: Any) -> Any:
-        found, overflowed = _pruned(chunk[0].T, *chunk[1:], min_size, most, slots)
+        found, overflowed = _pruned(chunk[0].T, chunk[1], chunk[2], min_size, most, slots)
         return jnp.moveaxis(found, -1, 0), overflowed
 
     def alone(slots: int) -> Callable[..., Any]:

@@ -97,7 +97,7 @@ def pruned_level(
         start = fold_min(jnp.where(totals == best, new.start, time))
         level = Level(start.astype("int32"), increase, best + ahead_squares)
         if lower is not None:
-            gap = compensated_add(*gap, lower.increase - increase)
+            gap = compensated_add(gap[0], gap[1], lower.increase - increase)
         following = level.excess + penalty if lower is None else lower.excess + gap[0]
         return (new, jnp.concatenate([entries[1:] - increase, following[None]]), gap, overflowed), level
 

@@ -1,5 +1,7 @@
 """Two tests of whether any cell breaks away from the rest: by relabelling geos, and over time."""
 
+from typing import Any
+
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
@@ -11,7 +13,7 @@ _LARGEST_PHI = 0.8
 _TIE = 1 - 1e-4  # rounding must not put a tied relabelling below the observed one
 
 
-def _product(a: Array, b: Array) -> Array:
+def _product(a: Array, b: Any) -> Array:
     return jnp.matmul(a, b, precision="highest")
 
 

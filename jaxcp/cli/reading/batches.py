@@ -43,7 +43,8 @@ def reduce_batches(
     reader, clock = NumberReader(options), _Clock()
     names = [name for name in names if name not in (batch, time)]
     totals: dict[Any, np.ndarray] = {}  # a batch -> its values so far, and their counts
-    first_lines, is_text = {}, np.zeros(len(names), bool)
+    first_lines: dict[Any, int] = {}
+    is_text = np.zeros(len(names), bool)
     for block in blocks:
         columns = reader.convert(block, names)
         numeric = np.array(

@@ -31,7 +31,6 @@ class Layout(NamedTuple):
     separator: str
     names: list[str]
     first_line: int  # of the data
-    has_header: bool
 
 
 def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
@@ -83,7 +82,12 @@ def find_layout(sample: list[str], options: ReadOptions) -> Layout:
         raise ValueError(
             f"--header-row must be a line with names among the first {SAMPLE_LINES}, got {header}"
         )
-    body = [cells for line, cells in rows.items() if line > header]
+    below = [line for line in rows if line > header]
+    has_values = [any(map(_VALUE.fullmatch, rows[line])) for line in below[:2]]
+    first_line = (
+        below[1] if has_values == [False, True] and len(rows[below[0]]) > 1 else header + 1
+    )  # past a row of units
+    body = [rows[line] for line in below if line >= first_line]
     if not body:
         raise ValueError("it has a header but no rows")
     width = _most_common(map(len, body))
@@ -100,7 +104,10 @@ def find_layout(sample: list[str], options: ReadOptions) -> Layout:
             f"the header on line {header} has {len(names):,} names but the rows have {width:,} values; "
             "check --separator, or give the header's line with --header-row (0 for none)"
         )
-    return Layout(separator, _distinct(names + [""] * (width - len(names))), header + 1, bool(header))
+    names += [""] * (width - len(names))
+    while len(names) > 1 and not names[-1] and not any(any(cells[len(names) - 1 :]) for cells in body):
+        names.pop()  # a separator at the end of every line
+    return Layout(separator, _distinct(names), first_line)
 
 
 def _sample_records(sample: list[str], separator: str) -> list[Record]:

@@ -57,21 +57,28 @@ def read_series(path: str, options: ReadOptions, selection: Selection) -> tuple[
 
 
 def _guess_time(block: Block, names: list[str], options: ReadOptions) -> str | None:
-    """The first column of dates; else a first column that counts the rows, or is named for time and moves one way."""
+    """The first column of dates; else a first column that counts the rows, or one named for time that moves one way."""
     if block.cells.width == 1:
         return None
     for name in names[:20]:
         if looks_like_dates(block.cells.get_column(name), options):
             return name
-    for name in (name for name in names if name == block.cells.columns[0]):
+    for name in names:
+        is_named, is_first = bool(_TIME_NAME.match(name)), name == block.cells.columns[0]
+        if not (is_named or is_first):
+            continue
         try:
             (column,) = NumberReader(options).convert(block, [name])
         except ValueError:
             continue  # it is reported if the column is used
-        values = column.cast(pl.Float64, strict=False).to_numpy()
-        steps, is_named = np.diff(values), bool(_TIME_NAME.match(name))
-        if is_counter(np.sort(values)) and not column.null_count() and (is_named or is_counter(values)):
-            return name
-        if is_named and (column.dtype == pl.String or (steps > 0).all() or (steps < 0).all()):
+        if column.dtype == pl.String:
+            if is_named and is_first:
+                return name
+            continue
+        values = column.cast(pl.Float64, strict=False).drop_nulls().to_numpy()
+        steps = np.diff(values)
+        if is_counter(np.sort(values) if is_named else values) or (
+            is_named and ((steps > 0).all() or (steps < 0).all())
+        ):
             return name
     return None

@@ -123,7 +123,7 @@ def _parse(text: pl.Series, date_format: str | None, lines: np.ndarray) -> pl.Se
 
 
 def _check_whole(parsed: pl.Series, text: pl.Series, lines: np.ndarray, kind: str) -> None:
-    is_absent = parsed.is_null() | parsed.is_nan() if parsed.dtype.is_float() else parsed.is_null()
+    is_absent = ~parsed.is_finite().fill_null(False) if parsed.dtype.is_float() else parsed.is_null()
     if is_absent.any():
         row = is_absent.arg_true()[0]
         found = "none" if text[row] is None else f"{text[row]!r}; correct it, or give --date-format"

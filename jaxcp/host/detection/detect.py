@@ -104,7 +104,7 @@ class DetectReport(Report):
             )
         return (
             f"the slope went from {format_cell(before['slope'])} to {format_cell(after['slope'])} a row"
-            + f", and the level {moved}" * (low > 0)
+            + f", and the level {moved}" * bool(low > 0)
         )
 
     def _by_column(self, phrase: Any, *rows: Row) -> list[str]:

@@ -66,6 +66,7 @@ class ScreenReport(Report):
         lines = [
             f"{count:,} of {len(self.rows):,} columns moved, making {self.num_moved:,} independent channel(s), with {error} held at {self.alpha:.3g}."
         ]
+        lines = lines if self.rows else ["No column could be tested."]
         shown = (
             self.leading() or sorted(self.rows, key=lambda row: (row["adjusted_p_value"], row["p_value"]))[:5]
         )

@@ -17,6 +17,7 @@ from jaxcp.host.wave.report import WaveReport
 from jaxcp.waves.guard import FEWEST_PERIODS, wave_test
 
 _MOST_SHOCKS_A_CELL = 4
+_FOLLOW_UP_SHARE = 0.1  # of alpha; a false second shock would cost most of the wave's remaining periods
 _AMBIGUITY = (
     "A treatment effect that ramps up or ends looks the same as a shock; this check can't tell the two apart, "
     "nor a lasting shock from an opposite one that began with the wave."
@@ -182,17 +183,17 @@ def _randomization(
     y, unit = centred_for_float32(panel.y)
     y[np.bincount(cell)[cell] < fewest] = np.nan
 
-    def test(y: np.ndarray) -> Any:
-        count = max(999, math.ceil(50 / alpha) - 1)
-        return jax.device_get(
-            wave_test(
-                jax.random.key(seed), y, cell, num_cells=len(cells), alpha=alpha, num_permutations=count
-            )
-        )
-
     if alpha < 1e-3:
         raise ValueError(f"alpha must be at least 0.001, got {alpha}; for less, call wave_test")
-    found = test(y)
+    options: dict[str, Any] = {
+        "num_cells": len(cells),
+        "num_permutations": max(999, math.ceil(50 / alpha) - 1),
+    }
+
+    def test(y: np.ndarray, level: float, null: Any = "auto") -> Any:
+        return jax.device_get(wave_test(jax.random.key(seed), y, cell, alpha=level, null=null, **options))
+
+    found = test(y, alpha)
     if not found.valid:
         has_geos = len(set(cell[np.nan_to_num(y).any(1)])) >= 2
         raise _Unjudged(
@@ -200,6 +201,7 @@ def _randomization(
             if has_geos
             else "fewer than two cells have outcomes that vary"
         )
+    null = "relabel" if found.by_relabelling else "time"
     is_seen = np.isfinite(found.deviation)
     left = [
         name for name, seen, shocked in zip(cells, is_seen, found.is_shocked) if seen.any() and not shocked
@@ -225,13 +227,11 @@ def _randomization(
                 }
             )
         is_contaminated |= latest.is_contaminated
+        if not found.detected:
+            break
         # A shocked cell may hold a second shock, or a ramp, in the periods that remain.
-        if (
-            not found.detected
-            or not (
-                (latest := test(np.where(is_contaminated, np.nan, y))).is_shocked & found.is_shocked
-            ).any()
-        ):
+        latest = test(np.where(is_contaminated, np.nan, y), max(alpha * _FOLLOW_UP_SHARE, 2e-3), null)
+        if not (latest.is_shocked & found.is_shocked).any():
             break
     named = dict.fromkeys(shock["cell"] for shock in breaks)
     fields |= {

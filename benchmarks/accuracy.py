@@ -1,0 +1,145 @@
+"""Measure the promised error rates: `python -m benchmarks.accuracy [detect] [power] [screen] [waves] [online]`."""
+
+import json
+import os
+import sys
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import jax
+import numpy as np
+import polars as pl
+
+import jaxcp
+from jaxcp import metrics, online
+from tests.null_series import NOISES
+from tests.simulated_waves import KINDS, clean_waves, random_splits, real_pre_period
+
+KEY = jax.random.key(0)
+DATA = Path(os.environ["JAXCP_DATA"]) if os.environ.get("JAXCP_DATA") else None
+
+
+def show(name, *values):
+    print(
+        "|",
+        name,
+        "|",
+        " | ".join(v if isinstance(v, str) else f"{100 * v:.1f}" for v in values),
+        "|",
+        flush=True,
+    )
+
+
+def detect_all(batch):
+    with ThreadPoolExecutor(os.cpu_count()) as pool:
+        return list(pool.map(lambda pair: jaxcp.detect(pair[1], seed=pair[0]), enumerate(batch)))
+
+
+def detect():
+    """False alarms (%) over 600 series of 30 and of 100 points, and 300 of 1,000."""
+    for name, (_, draw) in NOISES.items():
+        batches = (draw(np.random.default_rng(1), shape) for shape in ((600, 30), (600, 100), (300, 1000)))
+        show(
+            name,
+            *(np.mean([r.verdict in ("change", "trend") for r in detect_all(batch)]) for batch in batches),
+        )
+
+
+def power():
+    rng = np.random.default_rng(1)
+    found = [
+        r
+        for r in detect_all(rng.standard_normal((2000, 100)) + (np.arange(100) >= 50))
+        if r.verdict == "change"
+    ]
+    show("a step of 1 sd in 100 points is reported as a change", len(found) / 2000)
+    show(
+        "its location's interval covers it",
+        np.mean([any(a <= 50 <= b for a, b in r.intervals) for r in found]),
+    )
+    show(
+        "its size's interval covers it",
+        np.mean([r.changes[0]["size_low"] <= 1 <= r.changes[0]["size_high"] for r in found]),
+    )
+    levels = np.cumsum(rng.choice([-3, 3], (300, 6)), 1).repeat(60, 1)
+    found = detect_all(levels + rng.standard_normal(levels.shape))
+    show(
+        "five steps of 3 sd are placed within 5",
+        np.mean([metrics.hausdorff(range(60, 360, 60), r.changepoints) <= 5 for r in found]),
+    )
+    for n, count in ((30, 1000), (100, 500), (1000, 100)):
+        verdicts = np.array(
+            [r.verdict for r in detect_all(rng.standard_normal((count, n)) + np.linspace(0, 5, n))]
+        )
+        show(
+            f"a trend of 5 sd in {n}: change, trend",
+            np.mean(verdicts == "change"),
+            np.mean(verdicts == "trend"),
+        )
+    if DATA:
+        scores = []
+        for name, marked in json.loads((DATA / "tcpd/annotations.json").read_text()).items():
+            table = pl.read_csv(DATA / f"tcpd/{name}.csv", infer_schema_length=None)[:, 1:]
+            if table.width == 1:
+                changes = jaxcp.detect(table).changepoints
+                scores.append(
+                    (metrics.covering(marked, changes, len(table)), metrics.f1_score(marked, changes))
+                )
+        show("TCPD covering, F1", *(f"{score:.3f}" for score in np.mean(scores, 0)))
+
+
+def screen():
+    """Tables of 100 rows and 64 columns with any false alarm (%), over 100 tables."""
+    for name in ("Gaussian", "AR(1), φ = 0.6"):
+        tables = NOISES[name][1](np.random.default_rng(1), (6400, 100)).reshape(100, 64, 100)
+        show(
+            name,
+            np.mean([jaxcp.screen(table.T, seed=seed).num_moved > 0 for seed, table in enumerate(tables)]),
+        )
+
+
+def waves():
+    """False alarms (%) over 2,000 waves of each kind, then power against steps of 2 and 3 sd."""
+    show("cells × geos × periods", *KINDS, "2 sd", "3 sd")
+    for cells, geos, periods in ((14, 5, 10), (14, 1, 10), (4, 1, 12)):
+        cell = np.arange(cells * geos) // geos
+        step = (2 / geos) ** 0.5 * np.outer(cell == 1, np.arange(periods) >= periods // 2)
+        clean = [clean_waves(kind, 2000, len(cell), periods, seed=1) for kind in KINDS]
+        show(
+            f"{cells} × {geos} × {periods}",
+            *(
+                jaxcp.wave_test(KEY, y, cell, max_breaks=1).detected.mean()
+                for y in (*clean, clean[0] + 2 * step, clean[0] + 3 * step)
+            ),
+        )
+    if DATA:
+        y, halves = random_splits(real_pre_period(DATA), 2000, seed=1), np.arange(100) // 50
+        lift = 1 + 0.1 * np.outer(halves, np.arange(42) >= 21)
+        show(
+            "real A/A halves; with a 10% lift",
+            *(jaxcp.wave_test(KEY, waves, halves).detected.mean() for waves in (y, y * lift)),
+        )
+        show(
+            "real A/A, 14 single geos",
+            jaxcp.wave_test(KEY, y[:, :14], np.arange(14), max_breaks=1).detected.mean(),
+        )
+
+
+def online_():
+    """The mean time between false alarms on fresh noise, after calibrating to 500."""
+    fresh = np.random.default_rng(1).standard_normal((8, 250_000))
+    for name, detector in (
+        ("cusum", online.cusum()),
+        ("focus", online.focus()),
+        ("bocd", online.bocd(mu0=0, beta0=3, max_run_length=63)),
+    ):
+        tuned = detector.with_threshold(online.calibrate(KEY, detector, 500).threshold)
+        show(name, f"{1 / online.run(tuned, fresh)[1].alarm.mean():.0f}")
+
+
+PARTS = {"detect": detect, "power": power, "screen": screen, "waves": waves, "online": online_}
+
+if __name__ == "__main__":
+    for part in sys.argv[1:] or PARTS:
+        print(f"\n{part}: {PARTS[part].__doc__ or ''}")
+        PARTS[part]()

@@ -1,0 +1,85 @@
+"""The facade, the command and large sweeps, each in a fresh process: `python -m benchmarks calls`."""
+
+import os
+import socket
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+
+from benchmarks.timing import duration
+
+PRELUDE = """
+import os, resource, sys, time
+if len(sys.argv) > 1:
+    address, rank = sys.argv[1], int(sys.argv[2])
+    os.sched_setaffinity(0, {int(sys.argv[3])})
+import jax, numpy as np
+if len(sys.argv) > 1:
+    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
+import jaxcp
+rng, key, gaussian = np.random.default_rng(0), jax.random.key(0), jaxcp.noise.gaussian()
+steps = lambda n, k: np.repeat(rng.normal(0, 3, k), n // k) + rng.normal(size=n)
+trial = lambda key, size: {"fired": jaxcp.bic(gaussian(key, (size, 50))).detected}
+sweep = lambda count: jaxcp.sweep(key, trial, {}, num_reps=count, batched=True, block_size=8192, progress=False)
+"""
+TIMER = """
+times = []
+for call in ({}, {}):
+    start = time.perf_counter(); call(); times.append(time.perf_counter() - start)
+print(*times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+"""
+WARM_UP = "sweep(2**18)"
+CALLS = {
+    "`detect`, 1,000 points": ("jaxcp.detect(steps(1000, 5))",) * 2,
+    "`detect`, 10⁶ points": ("jaxcp.detect(steps(10**6, 100))",) * 2,
+    "`screen`, 100 × 2,200": ("jaxcp.screen(rng.normal(size=(100, 2200)))",) * 2,
+    "`sweep`, 10⁷ series of 50": (WARM_UP, "sweep(10**7)"),
+    "`sweep`, 10⁸ series of 50": (WARM_UP, "sweep(10**8)"),
+}
+
+
+def launch(first, second, *arguments):
+    program = PRELUDE + TIMER.format(f"lambda: {first}", f"lambda: {second}")
+    return subprocess.Popen(
+        [sys.executable, "-c", program, *map(str, arguments)], stdout=subprocess.PIPE, text=True
+    )
+
+
+def show(name, process):
+    first, second, gigabytes = map(float, process.communicate()[0].splitlines()[-1].split())
+    print(f"| {name} | {duration(first)} | {duration(second)} | {gigabytes:.2f} GB |", flush=True)
+
+
+def command_time(*arguments, **options):
+    start = time.perf_counter()
+    subprocess.run([sys.executable, "-m", "jaxcp", *arguments], check=True, capture_output=True, **options)
+    return duration(time.perf_counter() - start)
+
+
+def print_table(cores):
+    print("\n| call | first, which compiles | warm | peak memory |\n" + "| --- " * 4 + "|")
+    for name, calls in CALLS.items():
+        show(name, launch(*calls))
+    if len(cores) > 1:
+        with socket.socket() as free:
+            free.bind(("127.0.0.1", 0))
+            address = f"127.0.0.1:{free.getsockname()[1]}"
+        pair = [launch(WARM_UP, "sweep(10**7)", address, rank, core) for rank, core in enumerate(cores[:2])]
+        show("`sweep`, 10⁷ series, two processes with a core each", pair[0])
+        pair[1].communicate()
+    with tempfile.TemporaryDirectory() as folder:
+        path, cache = Path(folder, "series.csv"), os.environ | {"JAX_COMPILATION_CACHE_DIR": folder}
+        np.savetxt(
+            path, np.repeat([0, 2], 50) + np.random.default_rng(0).normal(size=100), header="y", comments=""
+        )
+        for name, arguments in (
+            ("`jaxcp --help`", ["--help"]),
+            ("`jaxcp detect`, 100 rows", ["detect", path]),
+        ):
+            print(
+                f"| {name} | {command_time(*arguments, env=cache)} | {command_time(*arguments, env=cache)} | |"
+            )

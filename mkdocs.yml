@@ -1,0 +1,29 @@
+site_name: jaxcp
+theme:
+  name: material
+  font: false
+nav:
+  - Start: index.md
+  - choosing.md
+  - Guides: [detect.md, screening.md, command-line.md, sweeps.md, samplers.md, streams.md, experiments.md, trees.md]
+  - moving.md
+  - reference.md
+  - Accuracy and speed: [accuracy.md, speed.md]
+  - contributing.md
+exclude_docs: examples/
+markdown_extensions:
+  - pymdownx.superfences
+  - pymdownx.snippets:
+      base_path: !relative $docs_dir
+      check_paths: true
+plugins:
+  - search
+  - mkdocstrings:
+      handlers:
+        python:
+          options:
+            show_root_heading: true
+            show_source: false
+            show_docstring_attributes: true
+            members_order: source
+            heading_level: 3

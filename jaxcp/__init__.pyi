@@ -14,15 +14,15 @@ from .bayes.smoothing import changepoint_posterior as changepoint_posterior
 from .bayes.smoothing import sample_segmentation as sample_segmentation
 from .calibration import Calibration as Calibration
 from .calibration import calibrate as calibrate
-from .host.detection.detect import DetectReport as DetectReport
 from .host.detection.detect import detect as detect
+from .host.detection.report import DetectReport as DetectReport
 from .host.detection.screen import ScreenReport as ScreenReport
 from .host.detection.screen import screen as screen
 from .host.run_lengths import plot_run_lengths as plot_run_lengths
 from .host.trees import TopologyReport as TopologyReport
 from .host.trees import topology_report as topology_report
+from .host.wave.censoring import censor_periods as censor_periods
 from .host.wave.check import InconclusiveWarning as InconclusiveWarning
-from .host.wave.check import censor_periods as censor_periods
 from .host.wave.check import wave_stationarity_check as wave_stationarity_check
 from .host.wave.planning import WavePlan as WavePlan
 from .host.wave.planning import plan_wave as plan_wave

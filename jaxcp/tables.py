@@ -78,3 +78,20 @@ def to_frame(rows: Sequence[Row], columns: Sequence[str] | None = None) -> Any:
     except ImportError:
         raise ImportError("to_frame() needs pandas or Polars: pip install pandas") from None
     return polars.DataFrame(list(rows), schema=columns, infer_schema_length=None)
+
+
+class RowResult:
+    """A dataclass whose main field is `rows`."""
+
+    rows: list[Row]
+
+    def __repr__(self) -> str:
+        return format_table(self.rows)
+
+    def to_dict(self) -> dict[str, Any]:
+        """The fields as strict JSON."""
+        return public_fields(self)
+
+    def to_frame(self) -> Any:
+        """The rows as a data frame."""
+        return to_frame(self.rows)

@@ -191,7 +191,8 @@ def test_wrong_input_is_named(case):
 
 def test_empty_batches_and_series(case):
     assert all(len(value) == 0 for value in fields(case.function(BATCH[:0])).values())
-    assert_invalid(fields(case.function(BATCH[:2, :0])))
+    if "num_changes" not in getattr(case.function, "keywords", ()):  # which no empty series could hold
+        assert_invalid(fields(case.function(BATCH[:2, :0])))
 
 
 def test_the_gpu_schedule_gives_the_same_answers(case, monkeypatch):

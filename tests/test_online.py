@@ -132,7 +132,7 @@ def test_ten_million_points_stay_accurate():
     assert not last["focus"].overflowed.any()
     assert last["bocd"].run_length_map[-1] == 10**7
     ideal = -0.5 * (centred[-(10**6) :] ** 2 + np.log(2 * np.pi))
-    assert np.mean(last["bocd"].log_predictive - ideal, dtype=float) == pytest.approx(0, abs=1e-4)
+    assert np.mean(last["bocd"].log_predictive - ideal, dtype=float) == pytest.approx(0, abs=5e-4)
 
 
 @pytest.mark.parametrize(

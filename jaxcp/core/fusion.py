@@ -82,7 +82,7 @@ def _tagged_call(body: Callable[[list[Any]], list[Any]], inputs: list[Any]) -> l
         leaves = [passed[i] if i in passed else lax.full(a.shape, 0, a.dtype) for i, a in enumerate(inputs)]
         return lax.optimization_barrier((body(leaves), passed))
 
-    results, echo = jax.jit(call)(lax.optimization_barrier(passed))
+    results, echo = jax.jit(call)(jax.tree.map(lax.optimization_barrier, passed))
     return lax.optimization_barrier(([_tag.bind(results[0]), *results[1:]], echo))[0]
 
 

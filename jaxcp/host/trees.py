@@ -48,7 +48,7 @@ class TopologyReport(Report):
             else "No tree is stuck."
         )
         if pairs := [self.chain_overlap[a][b] for a, b in itertools.combinations(range(chains), 2)]:
-            lines.append(f"Two chains share {np.mean(pairs):.0%} of their structures on average.")
+            lines.append(f"Two chains share {np.mean(pairs):.1%} of their structures on average.")
         if not self.is_exact:
             lines.append(
                 "The tracker's capacity was exceeded, so counts of structures and the overlap are estimates."

@@ -13,24 +13,17 @@ from jaxtyping import ArrayLike, Float
 from jaxcp import costs, scales
 from jaxcp.core import checks
 from jaxcp.core.batching import over_batch
-from jaxcp.core.fusion import fused
-from jaxcp.core.gaps import Gaps, trace_back
+from jaxcp.core.gaps import Gaps
 from jaxcp.core.random import random_words, unit_interval
-from jaxcp.core.schedules import Sequential
 from jaxcp.offline.split import Direction, Search, scaled_split
+from jaxcp.resampling.evidence import HIGHEST_PHI, HIGHEST_SINGLE_PHI, any_change, one_change
 from jaxcp.resampling.result import Significance, share_of, significance
-from jaxcp.resampling.sieve import ar1_deviance, centred, fit_sieve, inside, resample, resample_length
+from jaxcp.resampling.sieve import centred, fit_sieve, inside, resample, resample_length
 from jaxcp.resampling.spikes import clip_spikes, spike_reach
-from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 
 FEWEST_POINTS = 10
-CHANGE_PENALTY = 2.5  # times log(n)
-HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
-_LOWEST_NULL_PHI = 0.45  # a short series can't rule out this much
-_HIGHEST_SINGLE_PHI = 0.98
-_MIN_SIZE = 3
+_LOWEST_NULL_PHI = 0.38  # a short series can't rule out this much
 _GROSS = 3  # spikes this many reaches out are resampled as they are, without an echo
-_SLOTS = 12
 _LANES = 64
 
 _Statistic = Callable[[Array, Array, Any], Array]  # (centred columns, their size, options) -> one value each
@@ -99,13 +92,13 @@ def _bootstrap(
     """Each series' statistic, its resamples', the p-value, and whether the series varies."""
     lanes = min(_LANES, count + 1)
     num_chunks, shape = math.ceil((count + 1) / lanes), (resample_length(y.shape[-1]), lanes)
-    bounds = (_LOWEST_NULL_PHI, HIGHEST_PHI) if is_gate else (-_HIGHEST_SINGLE_PHI, _HIGHEST_SINGLE_PHI)
+    bounds = (_LOWEST_NULL_PHI, HIGHEST_PHI) if is_gate else (-HIGHEST_SINGLE_PHI, HIGHEST_SINGLE_PHI)
 
     def run(rows: Array, shared: Any) -> tuple[Array, Array]:
         key, options = shared
         z, size, varies = jax.vmap(_standardised)(rows)
         reach: Any = jax.vmap(spike_reach)(z, size) if is_gate else None
-        calm = jax.vmap(clip_spikes)(z, size, _GROSS * reach) if is_gate else z
+        calm = jax.vmap(_without_gross_spikes)(z, size, reach) if is_gate else z
         sieves = jax.vmap(lambda z, size: fit_sieve(centred(z, size), size, *bounds))(calm, size)
         series = z, sieves, z - calm if is_gate else None, reach
 
@@ -147,90 +140,22 @@ def _standardised(y: Array) -> tuple[Array, Array, Array]:
     return z * lax.rsqrt((z * z).sum() / jnp.maximum(gaps.size, 1) + 1e-30), gaps.size, varies
 
 
-def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
-    def forwards(carry: tuple[Array, Array], point: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        total, count = jnp.where(point[1], 0, carry[0]) + point[0], jnp.where(point[1], 0, carry[1]) + 1
-        return (total, count), total / count
-
-    def backwards(mean: Array, point: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        mean = jnp.where(point[1] | (point[2] == size - 1), point[0], mean)
-        return mean, mean
-
-    zeros = jnp.zeros_like(z[0])
-    running = lax.scan(forwards, (zeros, zeros), (z, is_change))[1]
-    return lax.scan(
-        backwards, zeros, (running, jnp.roll(is_change, -1, 0), jnp.arange(len(z))), reverse=True
-    )[1]
-
-
-def _single_change(z: Array, size: Array, search: Search) -> Array:
-    """A mask with the best split of each column, if it has one."""
-    gapped = jnp.where(inside(size, z), z, jnp.nan)
-    gain, location = Sequential.best(
-        lambda value: (jnp.where(value == value, value, 0), (value == value).astype(z.dtype)),
-        lambda value, total, count: search.gain(size, value == value, total, count),
-        gapped,
-        1 - 1e-6,
-    )
-    return (jnp.arange(len(z))[:, None] == location) & (gain > 0)
-
-
-def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
-    deviance = partial(ar1_deviance, size=size, total=(z * z).sum(0), highest=highest)
-    return deviance(z) - deviance(jnp.where(inside(size, z), z - fit, 0))
-
-
-def _one_change(z: Array, size: Array, search: Search) -> Array:
-    if search.cost is not None:
-        return scaled_split(jnp.where(inside(size, z), z, jnp.nan).T, search, "sd").statistic
-    fit = fused(lambda z, size, search: _segment_means(z, _single_change(z, size, search), size))(
-        z, size, search
-    )
-    return _gain_of(fit, z, size, _HIGHEST_SINGLE_PHI)
-
-
-def _any_change(z: Array, size: Array, _: Any) -> Array:
-    count = jnp.maximum(size, 2).astype(z.dtype)
-    # Heavy tails make chance clusters, which short segments would fit.
-    kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, 1e-30)
-    penalty = CHANGE_PENALTY * jnp.log(count) * jnp.clip(kurtosis / 3, 1, 3) ** 0.75
-    time = centred(jnp.arange(len(z), dtype=z.dtype)[:, None] / count, size)
-    trend = time * (time * z).sum(0) / jnp.maximum((time * time).sum(), 1e-30)
-    # Candidates: the best split, and exact segmentations for the least and the most that the noise could be.
-    variances = (
-        jnp.stack(
-            [jnp.where(inside(size - 1, z[1:]), jnp.diff(z, axis=0) ** 2 / 2, 0).sum(0), (z * z).sum(0)]
-        )
-        / count
-    )
-
-    def search(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
-        def exact(penalty: Array) -> Array:
-            return trace_back(
-                size, starts_by_stop(pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)[0], _MIN_SIZE)
-            )
-
-        masks = jnp.concatenate(
-            [_single_change(z, size, Search.checked(_MIN_SIZE))[None], lax.map(exact, penalties)]
-        )
-        return masks, lax.map(lambda mask: _segment_means(z, mask, size), masks)
-
-    masks, fits = fused(search)(z, size, penalty * variances)
-    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 1), (0, 0)))
-    gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), jnp.concatenate([fits, trend[None]]))
-    return (gains - penalty * extra_changes).max(0)
+def _without_gross_spikes(z: Array, size: Array, reach: Array) -> Array:
+    """Clip only what stands alone. A large shock with an echo lifts its neighbours, and must stay whole."""
+    median = clip_spikes(z, size, 0)
+    return clip_spikes(z, size, _GROSS * reach + 3 * jnp.abs(median))
 
 
 @partial(jax.jit, static_argnames="count")
 def _bootstrap_test(key: Array, y: Array, search: Search, alpha: Array, count: int) -> Significance:
     split = scaled_split(y, search, "sd")
-    statistic, _, p_value, _ = _bootstrap(key, y, search, _one_change, count, is_gate=False)
+    statistic, _, p_value, _ = _bootstrap(key, y, search, one_change, count, is_gate=False)
     return significance(split.location, statistic, p_value, alpha, split.valid)
 
 
 @partial(jax.jit, static_argnames="count")
 def _change_test(key: Array, y: Array, alpha: Array, count: int) -> ChangeTest:
-    statistic, resampled, p_value, varies = _bootstrap(key, y, (), _any_change, count, is_gate=True)
+    statistic, resampled, p_value, varies = _bootstrap(key, y, (), any_change, count, is_gate=True)
     found = significance(
         jnp.int32(-1), statistic, p_value, alpha, varies & ((y == y).sum(-1) >= FEWEST_POINTS)
     )

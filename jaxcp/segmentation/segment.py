@@ -6,6 +6,7 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
@@ -144,7 +145,7 @@ def _segment(
     keep_all: bool,
 ) -> Segmentation:
     batch_shape, n = batch_shape_of(y, cost), y.shape[-1]
-    counts = jnp.arange(0 if keep_all else most or 0, (most or 0) + 1)
+    counts = np.arange(0 if keep_all else most or 0, (most or 0) + 1)
 
     def solve(total: Callable[..., Array], rows: tuple[Array, Array], cost: costs.Cost) -> Segmentation:
         series, is_right = jax.vmap(lay_out, (0, None))(rows[0], cost), checks.NON_NEGATIVE.holds(rows[1])

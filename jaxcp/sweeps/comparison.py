@@ -8,27 +8,25 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import partial
 from typing import Any, NamedTuple
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
 from jaxcp import tables
 from jaxcp.calibration import block_size, check_enough_nulls
-from jaxcp.core import checks, devices
+from jaxcp.core import checks
 from jaxcp.core.callables import HostKey, Traceable
-from jaxcp.core.random import derive_key
-from jaxcp.noise import Noise, draw
+from jaxcp.noise import Noise
 from jaxcp.sweeps import rates
 from jaxcp.sweeps.checkpoint import Checkpoint, Totals
 from jaxcp.sweeps.runner import Outcomes, Runner, Stage, check_reps
+from jaxcp.sweeps.simulation import simulate_chunk
 
 _CALIBRATION, _EVALUATION = 0, 1  # two independent streams of draws
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Comparison:
+class Comparison(tables.RowResult):
     """Error rates for each noise, length and detector. Standard errors include the threshold's."""
 
     rows: list[tables.Row]
@@ -36,17 +34,6 @@ class Comparison:
     `num_invalid`, the scored series that the detector could not judge. The rates leave those out."""
     differences: list[tables.Row]
     """For each pair in a cell, `detector` minus `baseline` in the three rates, with paired `_se`s."""
-
-    def __repr__(self) -> str:
-        return tables.format_table(self.rows)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields as strict JSON."""
-        return tables.public_fields(self)
-
-    def to_frame(self) -> Any:
-        """The rows as a data frame."""
-        return tables.to_frame(self.rows)
 
 
 class _Uncalibrated(NamedTuple):
@@ -133,7 +120,7 @@ def compare(
         thresholds_by_source: dict[tuple[str | None, int], rates.Thresholds] = {}
         for (noise_name, noise), n in itertools.product(noises.items(), lengths):
             width = min((padded for padded in pad_to if padded >= n), default=n)
-            simulate = partial(_simulate, runner.mesh, host_key, functions, n, width, n - from_end)
+            simulate = partial(simulate_chunk, runner.mesh, host_key, functions, n, width, n - from_end)
             source = noise_name if null_noise is None else None, n
             if not is_calibrated.any():
                 thresholds_by_source[source] = rates.Thresholds.unset(len(names))
@@ -182,61 +169,6 @@ def _checked_lengths(lengths: Any, shift: float | None, from_end: int, tolerance
                 f"from_end must be less than the shortest of lengths, {min(lengths)}; got {from_end}"
             )
     return lengths
-
-
-def _simulate(
-    mesh: Mesh,
-    key: HostKey,
-    detectors: Traceable,
-    n: int,
-    width: int,
-    onset: int,
-    noise: Noise,
-    stream: int,
-    shift: float | None,
-    firsts: Array,
-) -> dict[str, Array]:
-    # Two programs, so that a detector compiles once for all noises, and a noise once for all detectors.
-    shared = key, stream, n, Traceable.of((noise, width))
-    blocks = devices.map_blocks(_draw_block, mesh, shared, firsts, gather=False)
-    outcomes = devices.map_blocks(_detect_block, mesh, (detectors, n, onset, 0.0), blocks)
-    if shift is not None:
-        shifted = devices.map_blocks(_detect_block, mesh, (detectors, n, onset, float(shift)), blocks)
-        outcomes |= {f"shifted {name}": values for name, values in shifted.items()}
-    return outcomes
-
-
-def _draw_block(shared: tuple[HostKey, Array, Array, Traceable], first: Array) -> tuple[Array, Array]:
-    host_key, stream, n, source = shared
-    noise, width = source.value
-    keys = jax.vmap(derive_key, (None, 0, None))(host_key.key, 4 * n + 2 * stream + jnp.arange(2), first)
-    noise_key, detector_key = keys
-    return detector_key, draw(noise, noise_key, (block_size(width), width))
-
-
-def _detect_block(
-    shared: tuple[Traceable, Array, Array, Array], block: tuple[Array, Array]
-) -> dict[str, Array]:
-    (detectors, n, onset, shift), (key, noise) = shared, block
-    time = jnp.arange(noise.shape[-1])
-    y = noise + jnp.where(time < n, jnp.where(time >= onset, shift, 0), jnp.nan).astype(noise.dtype)
-
-    def outcome(detector: Callable[..., Any], takes_key: bool, series: Array) -> dict[str, Array]:
-        result = detector(key, series) if takes_key else detector(series)
-        statistic = getattr(result, "statistic", result if isinstance(result, Array) else None)
-        if statistic is None and not hasattr(result, "detected"):
-            raise ValueError(f"detectors must return a result with .statistic, got {type(result).__name__}")
-        if jnp.shape(statistic := 0.0 if statistic is None else statistic) != ():
-            raise ValueError(f"detectors must give one statistic a series, got shape {jnp.shape(statistic)}")
-        return {
-            "statistic": jnp.asarray(statistic, series.dtype),
-            "location": jnp.asarray(getattr(result, "location", -1), "int32"),
-            "detected": jnp.asarray(getattr(result, "detected", -1), "int8"),
-            "valid": jnp.logical_and(getattr(result, "valid", True), statistic == statistic),
-        }
-
-    outcomes = [jax.vmap(partial(outcome, detector, keyed))(y) for detector, keyed in detectors.value]
-    return jax.tree.map(lambda *columns: jnp.stack(columns, -1), *outcomes)
 
 
 def _absorb_scores(

@@ -27,24 +27,13 @@ _WIDEST_BLOCK = 4096
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class SweepResult:
+class SweepResult(tables.RowResult):
     """The mean of each metric in each cell."""
 
     rows: list[tables.Row]
     """The cell's values, then `metric`, `mean`, `std_error`, `num_valid` and `num_invalid`."""
     samples: dict[str, np.ndarray] | None
     """With `keep=True`, each metric's replications as `[*grid axes, num_reps]`; NaN where not valid."""
-
-    def __repr__(self) -> str:
-        return tables.format_table(self.rows)
-
-    def to_dict(self) -> dict[str, Any]:
-        """The fields as strict JSON."""
-        return tables.public_fields(self)
-
-    def to_frame(self) -> Any:
-        """The rows as a data frame."""
-        return tables.to_frame(self.rows)
 
 
 class _Cell(NamedTuple):

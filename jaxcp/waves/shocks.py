@@ -22,7 +22,11 @@ def describe_shocks(wave: Residuals, cell: Array, is_shocked: Array) -> tuple[Ar
     precision = wave.observed * wave.weight[:, None] ** 2
     sized = product(wave.observed * wave.size[:, None])
     typical_size = sized.sum(1, keepdims=True) / jnp.maximum(counts.sum(1, keepdims=True), 1)
-    deviation = product(left * wave.size[:, None]) / sized * typical_size
+    moved = product(left * wave.size[:, None])
+    reference = (moved * ~is_shocked[:, None]).sum(0) / jnp.maximum(
+        (sized * ~is_shocked[:, None]).sum(0), 1e-30
+    )
+    deviation = (moved / sized - reference) * typical_size
 
     def fit(sums: Array, weights: Array, outcome: Array) -> tuple[Array, ...]:
         time = jnp.arange(num_periods + 1)

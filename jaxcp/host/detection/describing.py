@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from jaxcp.host.columns import standardise
-from jaxcp.host.detection.fitting import Sums, best_fit, segments_of
+from jaxcp.host.detection.fitting import Sums, best_fit, fit_like, segments_of
 from jaxcp.resampling.spikes import REACH, clip_spikes, spike_reach
 
 _LOCATION_DROP = 8.5  # 7.35 gives 95% for a known noise (Siegmund, 1988); the rest allows for estimating it
@@ -24,8 +24,8 @@ class Description(NamedTuple):
     lines: bool
 
 
-def describe(values: np.ndarray, has_structure: bool) -> Description:
-    """Describe `values[n, channels]`, which has no gaps; as constant, unless it `has_structure`."""
+def describe(values: np.ndarray, like: tuple[list[int], bool] | None = None) -> Description:
+    """Describe `values[n, channels]`, which has no gaps; from the changes and kind of fit in `like`, if given."""
     n = len(values)
     z, centre, scale = standardise(values, axis=0)
     # A steep trend must not pass for noise, nor its ends for spikes.
@@ -34,7 +34,7 @@ def describe(values: np.ndarray, has_structure: bool) -> Description:
     z, drift, scale = z / unit, drift / unit, scale * unit
     is_outlier = z - drift != clip_spikes(z - drift, n, _OUTLIER_SDS)
     calm = clip_spikes(z - drift, n, REACH) + drift
-    chosen, sums = best_fit(calm) if has_structure else (Sums(calm, False).fit([]), Sums(calm, False))
+    chosen, sums = best_fit(calm) if like is None else fit_like(calm, *like)
     # Levels come from the data as it is, but for outliers, so that they are the means that a user would compute.
     plain = Sums(np.where(is_outlier, chosen.fitted, z), chosen.lines)
     fit, spans = plain.fit(chosen.changes), segments_of(chosen)

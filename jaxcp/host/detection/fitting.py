@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcp.resampling.bootstrap import CHANGE_PENALTY, HIGHEST_PHI
+from jaxcp.resampling.evidence import CHANGE_PENALTY, HIGHEST_PHI
 
 _MIN_SIZE = {False: 3, True: 5}  # of a level, and of a line
 _LINE_PENALTY = 3.5  # times log(n), for a change of both level and slope
@@ -187,11 +187,17 @@ def best_fit(z: np.ndarray) -> tuple[Fit, Sums]:
     trend = lines.fit([])
     is_steep = (np.abs(trend.fitted[-1] - trend.fitted[0]) > _STEEP * trend.sd).any()
     slope_cost = (channels - 0.6) * log_n
-    options = [(trend.deviance + (slope_cost if is_steep else step_cost + 3), trend, lines)]
+    options = [(trend.deviance + (slope_cost if is_steep else step_cost + 5), trend, lines)]
     for sums, cost, base in ((levels, step_cost, 0), (lines, bend_cost, slope_cost)):
         if fit := _best_segmentation(sums, cost):
             options.append((fit.deviance + base + cost * len(fit.changes), fit, sums))
     return min(options, key=lambda option: option[0])[1:]
+
+
+def fit_like(z: np.ndarray, changes: list[int], lines: bool) -> tuple[Fit, Sums]:
+    """The same kind of fit as a near-copy's, with each change moved to where it suits `z`."""
+    sums = Sums(z, lines)
+    return sums.fit(_refined(sums, changes)), sums
 
 
 def segments_of(fit: Fit) -> list[tuple[int, int]]:

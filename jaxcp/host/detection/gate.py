@@ -13,7 +13,8 @@ from jaxcp.resampling.bootstrap import change_test
 LONGEST = 2**22
 _SHORTEST_PADDED = 128
 _SERIES_A_CALL = 64
-_POINTS_WORTH_RESAMPLING = 2**25
+_MANY_SERIES = 512
+_POINTS_WORTH_RESAMPLING = 5 * 2**22
 _LEAST_ALPHA = checks.Rule("from 0.0001 to 0.5", lambda x: (x >= 1e-4) & (x <= 0.5))
 
 
@@ -37,11 +38,14 @@ def check_options(alpha: float, seed: int, n: int) -> None:
 def run_gate(columns: np.ndarray, alpha: float, seed: int) -> Gate:
     """Test each row of `columns[count, n]`."""
     count, n = columns.shape
-    step = 2 ** max(n.bit_length() - 3, 0)
     # Lengths and widths are rounded up, so that a loop over many series compiles only a few programs.
-    length = max(_SHORTEST_PADDED, 2 ** (n - 1).bit_length()) if n <= 2**14 else math.ceil(n / step) * step
+    # Where the work dwarfs the compiling, they are rounded by less.
+    is_large = n > 2**14 or count > _MANY_SERIES
+    step = 2 ** max(n.bit_length() - 4, 0) if is_large else max(_SHORTEST_PADDED, 2 ** (n - 1).bit_length())
+    length = math.ceil(n / step) * step
     width = 1 if count <= _SERIES_A_CALL // 2 or length > 4096 else _SERIES_A_CALL
-    resamples = max(min(256, _POINTS_WORTH_RESAMPLING // length), 2 ** math.ceil(math.log2(1 / alpha))) - 1
+    affordable = 2 ** (_POINTS_WORTH_RESAMPLING // (length * count)).bit_length() // 2
+    resamples = max(min(256, affordable), 32, 2 ** math.ceil(math.log2(1 / alpha))) - 1
     padded = np.full((math.ceil(count / width) * width, length), np.nan, np.float32)
     padded[:count, :n] = standardise(columns.astype(np.float64))[0]
     key = jax.random.key(seed)

@@ -128,11 +128,15 @@ def screen(
     tested = gate.run_gate(values, alpha, seed)
     adjusted = gate.family_wise(tested) if control == "family-wise" else gate.false_discovery(tested)
     groups, rows = _near_copies(values), []
+    searched: dict[Any, tuple[list[int], bool]] = {}  # one search serves a group of near-copies
     for index, (name, column) in enumerate(zip(data.columns, values)):
         seen = np.flatnonzero(column == column)
         row: Row = {"column": name, "verdict": "no change", "location": None, "label": None, "size": None}
         if adjusted[index] <= alpha:
-            row |= _largest_change(describe(column[seen, None], has_structure=True), seen, data)
+            kind = groups[index], seen.tobytes()
+            found = describe(column[seen, None], searched.get(kind))
+            searched.setdefault(kind, ([change["location"] for change in found.changes], found.lines))
+            row |= _largest_change(found, seen, data)
         row |= {"p_value": float(tested.p_values[index]), "adjusted_p_value": float(adjusted[index])}
         rows.append(row | {"group": int(groups[index]), "label_like": _is_label_like(name, column[seen])})
     moved = {row["group"] for row in rows if row["verdict"] != "no change" and not row["label_like"]}

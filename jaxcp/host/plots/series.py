@@ -123,4 +123,4 @@ def draw_run_lengths(figure: Any, x: np.ndarray, result: Any) -> None:
     )
     bottom.set(xlabel="row", ylabel="run length")
     bottom.legend(loc="upper left")
-    figure.colorbar(image, ax=bottom, label="probability")
+    figure.colorbar(image, ax=bottom, label="probability", format="%g")

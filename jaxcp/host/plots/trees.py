@@ -32,7 +32,7 @@ def draw_mixing(figure: Any, report: Any) -> None:
             shared.text(
                 column,
                 row,
-                f"{value:.0%}",
+                f"{100 * value:.3g}%",
                 ha="center",
                 va="center",
                 color="white" if value > 0.6 else "black",

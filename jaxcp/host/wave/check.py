@@ -1,18 +1,17 @@
-"""Check a wave for a shock, and censor the periods that it covers."""
+"""Check a wave for a shock."""
 
 import math
 import warnings
-from collections.abc import Iterable, Mapping
 from typing import Any, Literal
 
 import jax
 import numpy as np
 
-from jaxcp.bayes.filtering import bocd
 from jaxcp.core import checks
 from jaxcp.host import frames
 from jaxcp.host.columns import standardise
 from jaxcp.host.wave.panel import Layout, Panel, read_panel
+from jaxcp.host.wave.published import published_rule
 from jaxcp.host.wave.report import WaveReport
 from jaxcp.waves.guard import FEWEST_PERIODS, wave_test
 
@@ -95,7 +94,7 @@ def wave_stationarity_check(
         fields["control"] = (
             "holdout" if control_cell == -1 or "hold" in str(control_cell).lower() else "center-cell"
         )
-        published, left_out = _published_rule(panel, hazard, threshold, min_geos_per_cell)
+        published, left_out = published_rule(panel, hazard, threshold, min_geos_per_cell)
         if method == "randomization":
             fields |= {name: published[name] for name in ("cp_prob", "max_cp_prob")}
             left_out = _randomization(panel, alpha, min_geos_per_cell, seed, fields, notes)
@@ -128,42 +127,6 @@ def wave_stationarity_check(
         flagged=flagged,
         note=" ".join(filter(None, notes)),
     )
-
-
-def _published_rule(
-    panel: Panel, hazard: float, threshold: float, fewest: int
-) -> tuple[dict[str, Any], list[Any]]:
-    """The report's fields by mmm-framework's rule, and the cells that it could not judge."""
-    members = (panel.cell == np.arange(len(panel.cells))[:, None]).astype(float)
-    counts = members @ np.isfinite(panel.y)
-    means = members @ np.nan_to_num(panel.y) / np.maximum(counts, 1)
-    contrasts = means - means[panel.control]
-    found = jax.device_get(bocd(standardise(contrasts)[0], hazard=hazard, threshold=threshold))
-    is_whole = (counts >= max(fewest, 1)).all(1)
-    varies = np.ptp(contrasts, axis=1) > 1e-12 * np.abs(means).max()
-    is_judged = is_whole & is_whole[panel.control] & found.valid & varies
-    judged = {panel.cells[index]: index for index in np.flatnonzero(is_judged)}
-    alarms = {
-        name: np.flatnonzero(found.is_alarm[index])
-        for name, index in judged.items()
-        if found.is_alarm[index].any()
-    }
-    onsets = [(name, alarm - 1) for name, at in alarms.items() for alarm in at]
-    blank = {"versus": panel.cells[panel.control], "until": None, "size": None, "p_value": None}
-    fields = {
-        "breaks": [{"cell": name, "onset": panel.periods[onset], **blank} for name, onset in onsets],
-        "contaminated_periods": panel.periods[
-            min((onset for _, onset in onsets), default=len(panel.periods)) :
-        ],
-        "cell_breaks": {name: [panel.periods[alarm] for alarm in at] for name, at in alarms.items()},
-        "n_series": len(judged),
-        "cp_prob": {name: found.cp_prob[index].tolist() for name, index in judged.items()},
-        "max_cp_prob": float(found.cp_prob[is_judged, 2:].max(initial=0)),
-        "_series": {name: contrasts[index] for name, index in judged.items()},
-    }
-    return fields, [
-        name for index, name in enumerate(panel.cells) if name not in judged and index != panel.control
-    ]
 
 
 def centred_for_float32(y: np.ndarray) -> tuple[np.ndarray, float]:
@@ -250,36 +213,3 @@ def _randomization(
     if found.is_contrast:
         notes.append("Between two cells, the data can't tell which of them moved.")
     return [name for name, seen in zip(cells, is_seen) if 2 * seen.sum() <= len(seen)]
-
-
-def censor_periods(wave_data: Any, periods: Iterable[Any], *, period: Any = None) -> Any:
-    """A copy of a wave dict or long table without the rows of the given periods.
-
-    Every column with one entry a row is filtered and keeps its type. `period` names a long table's column.
-    """
-    columns = frames.columns_of(wave_data, "wave_data")
-    name = "period_idx" if period is None else period
-    if period is None and name not in columns:
-        raise ValueError(
-            "wave_data lacks the key 'period_idx'; for a long table, name its column with period="
-        )
-    frames.check_names([name], columns)
-    if isinstance(periods, str) or not isinstance(periods, Iterable):
-        raise ValueError(f"periods must be a list, such as a report's contaminated_periods; got {periods!r}")
-    rows, unwanted = (
-        frames.as_list(columns[name]),
-        {frames.time_key(value) for value in frames.as_list(periods)},
-    )
-    is_kept = {value: value is None or frames.time_key(value) not in unwanted for value in set(rows)}
-    keep = np.array([is_kept[value] for value in rows], bool)
-    if not isinstance(wave_data, Mapping):
-        return frames.take_rows(wave_data, keep)
-
-    def is_per_row(key: Any, value: Any) -> bool:
-        shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
-        return shape[:1] == keep.shape and key != "cell_idx"
-
-    return {
-        key: frames.take_rows(value, keep) if is_per_row(key, value) else value
-        for key, value in columns.items()
-    }

@@ -1,0 +1,94 @@
+"""How much better than a constant a change explains centred columns, under AR(1) noise."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.core.fusion import fused
+from jaxcp.core.gaps import trace_back
+from jaxcp.core.schedules import Sequential
+from jaxcp.offline.split import Search, scaled_split
+from jaxcp.resampling.sieve import ar1_deviance, centred, inside
+from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
+
+CHANGE_PENALTY = 2.5  # times log(n)
+HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
+HIGHEST_SINGLE_PHI = 0.98
+_MIN_SIZE = 3
+_SLOTS = 12
+
+
+def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
+    def forwards(carry: tuple[Array, Array], point: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        total, count = jnp.where(point[1], 0, carry[0]) + point[0], jnp.where(point[1], 0, carry[1]) + 1
+        return (total, count), total / count
+
+    def backwards(mean: Array, point: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        mean = jnp.where(point[1] | (point[2] == size - 1), point[0], mean)
+        return mean, mean
+
+    zeros = jnp.zeros_like(z[0])
+    running = lax.scan(forwards, (zeros, zeros), (z, is_change))[1]
+    return lax.scan(
+        backwards, zeros, (running, jnp.roll(is_change, -1, 0), jnp.arange(len(z))), reverse=True
+    )[1]
+
+
+def _single_change(z: Array, size: Array, search: Search) -> Array:
+    """A mask with the best split of each column, if it has one."""
+    gapped = jnp.where(inside(size, z), z, jnp.nan)
+    gain, location = Sequential.best(
+        lambda value: (jnp.where(value == value, value, 0), (value == value).astype(z.dtype)),
+        lambda value, total, count: search.gain(size, value == value, total, count),
+        gapped,
+        1 - 1e-6,
+    )
+    return (jnp.arange(len(z))[:, None] == location) & (gain > 0)
+
+
+def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
+    deviance = partial(ar1_deviance, size=size, total=(z * z).sum(0), highest=highest)
+    return deviance(z) - deviance(jnp.where(inside(size, z), z - fit, 0))
+
+
+def one_change(z: Array, size: Array, search: Search) -> Array:
+    if search.cost is not None:
+        return scaled_split(jnp.where(inside(size, z), z, jnp.nan).T, search, "sd").statistic
+    fit = fused(lambda z, size, search: _segment_means(z, _single_change(z, size, search), size))(
+        z, size, search
+    )
+    return _gain_of(fit, z, size, HIGHEST_SINGLE_PHI)
+
+
+def any_change(z: Array, size: Array, _: Any) -> Array:
+    count = jnp.maximum(size, 2).astype(z.dtype)
+    # Heavy tails make chance clusters, which short segments would fit.
+    kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, 1e-30)
+    penalty = CHANGE_PENALTY * jnp.log(count) * jnp.clip(kurtosis / 3, 1, 3) ** 0.9
+    time = centred(jnp.arange(len(z), dtype=z.dtype)[:, None] / count, size)
+    trend = time * (time * z).sum(0) / jnp.maximum((time * time).sum(), 1e-30)
+    # Candidates: the best split, and exact segmentations for the least and the most that the noise could be.
+    variances = (
+        jnp.stack(
+            [jnp.where(inside(size - 1, z[1:]), jnp.diff(z, axis=0) ** 2 / 2, 0).sum(0), (z * z).sum(0)]
+        )
+        / count
+    )
+
+    def search(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
+        def exact(penalty: Array) -> Array:
+            return trace_back(
+                size, starts_by_stop(pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)[0], _MIN_SIZE)
+            )
+
+        masks = jnp.concatenate(
+            [_single_change(z, size, Search.checked(_MIN_SIZE))[None], lax.map(exact, penalties)]
+        )
+        return masks, lax.map(lambda mask: _segment_means(z, mask, size), masks)
+
+    masks, fits = fused(search)(z, size, penalty * variances)
+    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 1), (0, 0)))
+    gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), jnp.concatenate([fits, trend[None]]))
+    return (gains - penalty * extra_changes).max(0)

@@ -86,6 +86,7 @@ def test_edge_cases():
     spiked[40] = 1e6
     assert (detect(spiked).verdict, detect(spiked).outliers) == ("no change", [40])
     assert detect(spiked + 4 * (np.arange(100) >= 70)).changepoints == [70]
+    assert detect(np.r_[1e12, steps(0, [15, 15], [0, 8])]).changepoints == [16]
     assert detect([0] * 14 + [1] * 16).changepoints == [14]
     assert detect([0] * 14 + [1] + [0] * 15).verdict == detect([3.0] * 50).verdict == "no change"
     assert detect(np.arange(50)).verdict == "trend"

@@ -24,6 +24,7 @@ from jaxcp.resampling.spikes import clip_spikes, spike_reach
 FEWEST_POINTS = 10
 _LOWEST_NULL_PHI = 0.38  # a short series can't rule out this much
 _GROSS = 3  # spikes this many reaches out are resampled as they are, without an echo
+_FARTHEST = 1e6
 _LANES = 64
 
 _Statistic = Callable[[Array, Array, Any], Array]  # (centred columns, their size, options) -> one value each
@@ -132,18 +133,18 @@ def _standardised(y: Array) -> tuple[Array, Array, Array]:
     gaps = Gaps.of(y == y)
     is_finite = ~jnp.isinf(y).any()
     packed = jnp.where(is_finite, gaps.pack(y, 0), 0)
-    z = jnp.where(inside(gaps.size, y), packed - packed[0], 0)
-    span = jnp.abs(z).max()
-    varies = is_finite & scales.exceeds_round_off(span / 2, packed[0])
-    z /= jnp.where(varies, span, 1)
-    z = centred(z, gaps.size)
-    return z * lax.rsqrt((z * z).sum() / jnp.maximum(gaps.size, 1) + 1e-30), gaps.size, varies
+    # The level and the unit come from running medians, so that no spike, however large, costs digits.
+    medians = clip_spikes(packed, gaps.size, 0)
+    z, smooth = (jnp.where(inside(gaps.size, y), values - medians[0], 0) for values in (packed, medians))
+    varies = is_finite & scales.exceeds_round_off(jnp.abs(z).max() / 2, medians[0])
+    unit = jnp.where(jnp.abs(smooth).max() > 0, jnp.abs(smooth).max(), jnp.abs(z).max())
+    return jnp.clip(z / jnp.where(varies, unit, 1), -_FARTHEST, _FARTHEST), gaps.size, varies
 
 
 def _without_gross_spikes(z: Array, size: Array, reach: Array) -> Array:
     """Clip only what stands alone. A large shock with an echo lifts its neighbours, and must stay whole."""
     median = clip_spikes(z, size, 0)
-    return clip_spikes(z, size, _GROSS * reach + 3 * jnp.abs(median))
+    return clip_spikes(z, size, _GROSS * reach + 3 * jnp.abs(centred(median, size)))
 
 
 @partial(jax.jit, static_argnames="count")

@@ -14,11 +14,14 @@ def spike_reach(z: Any, size: Any) -> Any:
     xp = z.__array_namespace__()
     squares = xp.where(xp.arange(1, len(z)) < size, xp.diff(z) ** 2, 0)
     count = xp.maximum(size - 1, 1)
-    variance = plain = squares.sum() / count
-    for _ in range(_CAPPING_ROUNDS):  # each takes more out of steps and spikes, however large
+    plain, num_moves = squares.sum() / count, (squares > 0).sum()
+    variance = (
+        4 * ((squares ** (1 / 16)).sum() / xp.maximum(num_moves, 1)) ** 16
+    )  # a start that spikes barely move
+    for _ in range(_CAPPING_ROUNDS):  # each takes more out of steps and spikes
         variance = xp.minimum(squares, REACH**2 * variance).sum() / count
     # Where nearly all neighbours tie, the few that don't are the noise.
-    return REACH * xp.sqrt(xp.where(4 * (squares > 0).sum() < size, plain, variance) / 2)
+    return REACH * xp.sqrt(xp.where(4 * num_moves < size, plain, variance) / 2)
 
 
 def clip_spikes(z: Any, size: Any, reach: Any) -> Any:

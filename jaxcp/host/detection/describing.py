@@ -30,7 +30,7 @@ def describe(values: np.ndarray, like: tuple[list[int], bool] | None = None) -> 
     z, centre, scale = standardise(values, axis=0)
     # A steep trend must not pass for noise, nor its ends for spikes.
     drift = np.median(np.diff(z, axis=0), 0) * np.arange(n)[:, None]
-    unit = np.maximum([spike_reach(column, n) / REACH for column in (z - drift).T], 1e-6)
+    unit = np.maximum([spike_reach(column, n) / REACH for column in (z - drift).T], 1e-12)
     z, drift, scale = z / unit, drift / unit, scale * unit
     is_outlier = z - drift != clip_spikes(z - drift, n, _OUTLIER_SDS)
     calm = clip_spikes(z - drift, n, REACH) + drift

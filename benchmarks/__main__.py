@@ -4,7 +4,8 @@ import argparse
 import importlib
 import os
 
-WITH_PEERS = "single_change", "bayes", "segmentation", "trees", "waves", "study"
+# The study is first because a child's peak memory includes its parent's at the fork.
+WITH_PEERS = "study", "single_change", "bayes", "segmentation", "trees", "waves"
 GROUPS = *WITH_PEERS, "functions", "calls"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)

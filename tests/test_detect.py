@@ -54,6 +54,12 @@ def test_unit_offset_and_missing_values():
         assert [detect(STEP[:n]).changepoints for n in (150, 177, 199)] == [[100]] * 3
 
 
+def test_a_very_long_series():
+    np.testing.assert_allclose(
+        detect(steps(0, [90_000, 40, 50_001], [0, 4, 0])).changepoints, [90_000, 90_040], atol=2
+    )
+
+
 def test_power_and_intervals():
     reports = [detect(steps(seed, [50, 50], [0, 1]), seed=seed) for seed in range(400)]
     found = [report for report in reports if report.verdict == "change"]

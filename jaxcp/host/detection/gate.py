@@ -11,6 +11,7 @@ from jaxcp.host.columns import standardise
 from jaxcp.resampling.bootstrap import change_test
 
 LONGEST = 2**22
+_LONGEST_TESTED = 2**17
 _SHORTEST_PADDED = 128
 _SERIES_A_CALL = 64
 _MANY_SERIES = 512
@@ -35,8 +36,19 @@ def check_options(alpha: float, seed: int, n: int) -> None:
         )
 
 
+def _averaged(columns: np.ndarray) -> np.ndarray:
+    """Very long columns as means of blocks. Only changes that last under three blocks are lost."""
+    size = math.ceil(columns.shape[1] / _LONGEST_TESTED)
+    if size == 1:
+        return columns
+    starts, seen = np.arange(0, columns.shape[1], size), columns == columns
+    sums, counts = (np.add.reduceat(values, starts, 1) for values in (np.where(seen, columns, 0), 1.0 * seen))
+    return sums / np.where(counts > 0, counts, np.nan)
+
+
 def run_gate(columns: np.ndarray, alpha: float, seed: int) -> Gate:
     """Test each row of `columns[count, n]`."""
+    columns = _averaged(columns)
     count, n = columns.shape
     # Lengths and widths are rounded up, so that a loop over many series compiles only a few programs.
     # Where the work dwarfs the compiling, they are rounded by less.

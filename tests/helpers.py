@@ -4,6 +4,7 @@ import json
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import jax
 import numpy as np
@@ -54,3 +55,12 @@ def no_compiling():
 def run_command(*arguments, **options):
     command = [sys.executable, "-m", "jaxcp", *map(str, arguments)]
     return subprocess.run(command, capture_output=True, text=True, check=False, **options)
+
+
+@contextlib.contextmanager
+def gpu_schedule():
+    """Run on the CPU what a GPU would run."""
+    jax.clear_caches()
+    with mock.patch.object(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args)):
+        yield
+    jax.clear_caches()

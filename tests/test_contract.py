@@ -15,7 +15,7 @@ from jax.sharding import AxisType, PartitionSpec
 
 import jaxcp
 from tests.contract_cases import CASES, NOT_OF_A_SERIES
-from tests.helpers import mesh_of, no_compiling, steps
+from tests.helpers import gpu_schedule, mesh_of, no_compiling, steps
 
 N = 48
 # Multiples of 1/256, so that adding a large offset rounds nothing.
@@ -195,12 +195,10 @@ def test_empty_batches_and_series(case):
         assert_invalid(fields(case.function(BATCH[:2, :0])))
 
 
-def test_the_gpu_schedule_gives_the_same_answers(case, monkeypatch):
+def test_the_gpu_schedule_gives_the_same_answers(case):
     expected = fields(case.function(spoiled()))
-    jax.clear_caches()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args))
-    got = fields(case.function(spoiled()))
-    jax.clear_caches()
+    with gpu_schedule():
+        got = fields(case.function(spoiled()))
     assert_same(got, expected, skip=case.random)
     if "p_value" in got:  # a GPU shuffles by sorting, so its draws differ
         np.testing.assert_allclose(got["p_value"], expected["p_value"], atol=0.05)

@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import jaxcp
 from jaxcp import costs, locations, metrics, segment
-from tests.helpers import KEY, steps
+from tests.helpers import KEY, gpu_schedule, steps
 
 
 class Range(costs.Cost):
@@ -97,15 +97,26 @@ def test_the_mean_cost_equals_ruptures_after_a_huge_step(min_size):
             assert ours <= theirs + 1e-3
 
 
-def test_side_by_side_on_the_gpu_schedule(monkeypatch):
-    batch = np.stack([steps(seed, [30, 30], [0, 2]) for seed in range(20)])
-    expected = segment(batch, penalty=5.0).is_change
-    exported = jax.export.export(jax.jit(lambda y: segment(y, penalty=5.0).cost), platforms=["cuda"])(batch)
-    assert exported.platforms == ("cuda",)
-    jax.clear_caches()
-    monkeypatch.setattr(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args))
-    np.testing.assert_array_equal(segment(batch, penalty=5.0).is_change, expected)
-    jax.clear_caches()
+@pytest.mark.parametrize("options", [{"penalty": 6.0}, {"num_changes": 4}])
+def test_prefix_sums_and_pruning_agree_on_hard_series(options):
+    """The CPU starts with prefix sums and the GPU with pruning. Steps run from 1 to 10⁴ sd."""
+    rng = np.random.default_rng(0)
+    levels = rng.standard_normal((600, 5)) * 10 ** rng.uniform(0, 4, (600, 1))
+    batch = levels.repeat(40, 1) + rng.standard_normal((600, 200))
+    batch[:100] = rng.poisson(1, (100, 200))
+    batch[100:110] = np.arange(200) ** 2 / 1e3 * rng.uniform(1, 2, (10, 1))
+    batch[110:200, 70] += 3000
+    batch[::7, 150:] = np.nan
+    expected = segment(batch, **options).is_change
+    with gpu_schedule():
+        np.testing.assert_array_equal(segment(batch, **options).is_change, expected)
+
+
+def test_pruning_equals_ruptures_on_series_too_long_for_prefix_sums():
+    y = steps(0, [900, 800, 5, 800], [0, 1000, 1004, 1000]).astype("float32")
+    peer = ruptures.KernelCPD("linear", min_size=3).fit(y.astype(float))
+    assert locations(segment(y, penalty=6.0, min_size=3).is_change) == peer.predict(pen=6.0)[:-1]
+    assert locations(segment(y, num_changes=5, min_size=3).is_change) == peer.predict(n_bkps=5)[:-1]
 
 
 def test_meanvar_equals_ruptures_after_a_huge_step():

@@ -5,14 +5,14 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 from jaxtyping import ArrayLike, Float
 
 from jaxcp.bayes.problem import Hazard, Problem, Request, pose, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
 from jaxcp.bayes.walk import observed_sum, scan_for_gradients, solve, walk
 from jaxcp.core import checks
-from jaxcp.core.fusion import fused
+from jaxcp.core.batching import each_row
 from jaxcp.models import Model
 
 _LARGEST_POSTERIOR = 2**31
@@ -121,7 +121,7 @@ def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Any]:
     def one(problem: Problem) -> tuple[Array, Any]:
         return jax.value_and_grad(evidence)(problem[:4], problem[4:])
 
-    return lax.platform_dependent(rows, cpu=fused(partial(lax.map, one)), default=jax.vmap(one))
+    return each_row(one, rows)
 
 
 def _differentiable(cap: int | None, keep: bool, rows: Problem, _: Any) -> _Filtered:

@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float
 from jaxcp.bayes.filtering import evidence_and_gradient
 from jaxcp.bayes.problem import Problem, Request, pose, prepare
 from jaxcp.core import checks
-from jaxcp.core.batching import over_batch
+from jaxcp.core.batching import each_row, over_batch
 from jaxcp.models import Model
 
 _RISE_STIFFNESS = 16
@@ -85,11 +85,7 @@ def _fit(request: Request, prior_sd: Array, *, pooled: bool, **settings: Any) ->
         return _fit_together(jax.tree.map(lambda leaf: leaf[None], problem), prior_sd, **settings)
 
     def each(rows: Problem, prior_sd: Array) -> BocdFit:
-        return lax.platform_dependent(
-            rows,
-            cpu=lambda rows: lax.map(lambda p: one(p, prior_sd), rows),
-            default=jax.vmap(lambda p: one(p, prior_sd)),
-        )
+        return each_row(lambda problem: one(problem, prior_sd), rows)
 
     return over_batch(each, problems.valid.shape, problems, prior_sd)
 

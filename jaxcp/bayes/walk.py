@@ -10,9 +10,8 @@ from jax import Array, lax
 
 from jaxcp.bayes.problem import Problem, num_slots
 from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Runs, Step, advance, log_sum_exp
-from jaxcp.core.batching import RowFunction, num_rows, over_batch
+from jaxcp.core.batching import RowFunction, each_row, num_rows, over_batch
 from jaxcp.core.folding import fold_sum
-from jaxcp.core.fusion import fused
 
 _CELLS_WORTH_STAGING = 10**7
 _STAGES = 4
@@ -106,15 +105,9 @@ def solve(
     *,
     differentiable: RowFunction | None = None,
 ) -> Any:
-    """`one(problem, shared, stages)` for each series: in turn on a CPU, where one fills the vector lanes."""
-
-    def on_cpu(rows: Problem, shared: Any) -> Any:
-        return lax.map(lambda problem: one(problem, shared, stages_for(rows)), rows)
-
-    def on_gpu(rows: Problem, shared: Any) -> Any:
-        return jax.vmap(lambda problem: one(problem, shared, stages_for(rows)))(rows)
+    """`one(problem, shared, stages)` for each series."""
 
     def run(rows: Problem, shared: Any) -> Any:
-        return lax.platform_dependent(rows, shared, cpu=fused(on_cpu), default=on_gpu)
+        return each_row(lambda problem: one(problem, shared, stages_for(rows)), rows)
 
     return over_batch(run, problems.valid.shape, problems, shared, differentiable=differentiable)

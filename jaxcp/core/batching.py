@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 import jax
@@ -9,6 +10,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.sharding import NamedSharding, PartitionSpec
+
+from jaxcp.core.fusion import fused
 
 # (rows, shared) -> results. Every leaf of `rows` and of the results has one entry a series on axis 0.
 RowFunction = Callable[[Any, Any], Any]
@@ -59,6 +62,12 @@ def in_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     like = jax.tree.leaves(rows)[0]
     empty = jax.tree.map(lambda part: filled(like, 0, (total, *part.shape[1:]), part.dtype), shapes)
     return lax.fori_loop(0, num_chunks, step, empty)
+
+
+def each_row(function: Callable[[Any], Any], rows: Any) -> Any:
+    """`function` of each row: in turn on a CPU, where one row fills the vector lanes, and at once elsewhere."""
+    function = jax.jit(function)  # traced once for both
+    return lax.platform_dependent(rows, cpu=fused(partial(lax.map, function)), default=jax.vmap(function))
 
 
 def over_rows(function: RowFunction, batch_shape: tuple[int, ...], series: Any, shared: Any = ()) -> Any:

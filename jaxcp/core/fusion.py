@@ -70,6 +70,14 @@ def fused(function: Callable[..., Any]) -> Callable[..., Any]:
     return tagged
 
 
+def recomputed(values: jax.Array) -> jax.Array:
+    """The same floats, behind an addition that LLVM can't remove.
+
+    In a loop it makes `state = where(mask, new, state)` a masked store, which on AMD is several times as slow.
+    """
+    return values + lax.optimization_barrier(np.zeros((), values.dtype))
+
+
 def _tagged_call(body: Callable[[list[Any]], list[Any]], inputs: list[Any]) -> list[Any]:
     """XLA aborts the process on a tagged call with an unused parameter, so no parameter may lose its uses.
 

@@ -7,6 +7,8 @@ from jax import Array, lax
 
 from jaxcp.core.schedules import counter_type, suffix_sums
 
+_IN_RANGE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
+
 
 class Gaps(NamedTuple):
     """Where one series is observed."""
@@ -23,11 +25,13 @@ class Gaps(NamedTuple):
     def pack(self, values: Array, fill: Any) -> Array:
         """The observed entries of the last axis, followed by `fill`."""
         target = jnp.where(self.observed, self.rank, len(self.rank))
-        return jnp.full_like(values, fill).at[..., target].set(values, mode="drop")
+        return (
+            jnp.full_like(values, fill).at[..., target].set(values, mode="drop", wrap_negative_indices=False)
+        )
 
     def unpack(self, packed: Array, fill: Any) -> Array:
         """The inverse of `pack`."""
-        return jnp.where(self.observed, packed[..., self.rank], fill)
+        return jnp.where(self.observed, packed.at[..., self.rank].get(**_IN_RANGE), fill)
 
     def unpack_holding(self, packed: Array, before: Any) -> Array:
         """`unpack`, with each gap repeating the entry before it."""

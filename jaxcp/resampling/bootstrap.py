@@ -95,17 +95,25 @@ def _bootstrap(
     num_chunks, shape = math.ceil((count + 1) / lanes), (resample_length(y.shape[-1]), lanes)
     bounds = (_LOWEST_NULL_PHI, HIGHEST_PHI) if is_gate else (-HIGHEST_SINGLE_PHI, HIGHEST_SINGLE_PHI)
 
+    def prepare(y: Array) -> tuple[Any, Array]:
+        z, size, varies = _standardised(y)
+        reach: Any = spike_reach(z, size) if is_gate else None
+        calm = _without_gross_spikes(z, size, reach) if is_gate else z
+        return (
+            z,
+            fit_sieve(centred(calm, size), size, *bounds),
+            z - calm if is_gate else None,
+            reach,
+        ), varies
+
     def run(rows: Array, shared: Any) -> tuple[Array, Array]:
         key, options = shared
-        z, size, varies = jax.vmap(_standardised)(rows)
-        reach: Any = jax.vmap(spike_reach)(z, size) if is_gate else None
-        calm = jax.vmap(_without_gross_spikes)(z, size, reach) if is_gate else z
-        sieves = jax.vmap(lambda z, size: fit_sieve(centred(z, size), size, *bounds))(calm, size)
-        series = z, sieves, z - calm if is_gate else None, reach
+        series, varies = jax.vmap(prepare)(rows)
 
         def chunk(index: Array) -> Array:
-            uniform = unit_interval(random_words(key, shape, index)[0]).astype(z.dtype)
+            uniform = unit_interval(random_words(key, shape, index)[0]).astype(rows.dtype)
 
+            @jax.jit
             def one(row: Any) -> Array:
                 # The series itself rides in the first lane, so one program serves it and its resamples.
                 z, sieve, spikes, reach = row
@@ -122,7 +130,7 @@ def _bootstrap(
             )
 
         values = lax.map(chunk, jnp.arange(num_chunks, dtype="int32"))
-        return values.swapaxes(0, 1).reshape(len(z), num_chunks * lanes)[:, : count + 1], varies
+        return values.swapaxes(0, 1).reshape(len(rows), num_chunks * lanes)[:, : count + 1], varies
 
     values, varies = over_batch(run, y.shape[:-1], y, (key, options))
     reached = jnp.sum(~(values < values[..., :1] - 1e-3), -1)

@@ -7,6 +7,7 @@ earlier ones beat it. It is dropped when the first is empty or inside the second
 Arrays have time or slots first, and may have a second axis of series.
 """
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -14,6 +15,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.core.folding import fold_max, fold_min
+from jaxcp.core.fusion import recomputed
 from jaxcp.core.special import compensated_add
 
 
@@ -23,6 +25,7 @@ class Level(NamedTuple):
     start: Array  # of its last segment
     increase: Array  # of a running total that is kept out of all costs, to save their digits
     excess: Array  # its cost above that total
+    mean: Array  # of the last segment before s
 
 
 class _Candidates(NamedTuple):
@@ -46,6 +49,12 @@ def lookahead(y: Array, min_size: int) -> tuple[Array, Array]:
         return totals[0] + step, totals[1] + error * (error - step)
 
     return lax.fori_loop(1, min_size, add, (jnp.zeros_like(y), jnp.zeros_like(y)))
+
+
+def _placed(index: Array, slot: Array, newcomer: Array, kept: Array) -> Array:
+    if kept.ndim == 1:
+        return lax.dynamic_update_index_in_dim(kept, newcomer, slot, 0, allow_negative_indices=False)
+    return recomputed(jnp.where(index == slot, newcomer, kept))
 
 
 def pruned_level(
@@ -77,25 +86,27 @@ def pruned_level(
         # NaN, from a candidate that the newcomer beats everywhere, fails every comparison below.
         radius = jnp.sqrt((entries[0] - cost) * inverse)
         left, right = mean - radius, mean + radius
-        low, high = jnp.where(left < old.low, old.low, left), jnp.where(right > old.high, old.high, right)
+        low = recomputed(jnp.where(left < old.low, old.low, left))
+        high = recomputed(jnp.where(right > old.high, old.high, right))
         lives = (low <= high) & ((low < old.beaten_low) | (high > old.beaten_high))
-        pivot = fold_max(jnp.where(cost == least, mean, -jnp.inf))
+        last_mean = fold_max(jnp.where(cost == least, mean, -jnp.inf))
+        pivot = last_mean if lower is None else lower.mean  # where the newcomer's change buys nothing
         touches = (left <= pivot) & (pivot <= right)
         beaten = fold_min(jnp.where(touches, left, jnp.inf)), fold_max(jnp.where(touches, right, -jnp.inf))
         cost = jnp.where(lives, cost - increase, jnp.inf)
 
-        worst, is_wanted = fold_max(cost), entry < jnp.inf
-        is_slot = (index == fold_min(jnp.where(cost == worst, index, slots))) & is_wanted
-        overflowed |= (worst < jnp.inf) & is_wanted & (time + min_size <= size)
+        worst = fold_max(cost)
+        slot = fold_min(jnp.where(cost == worst, index, slots))
+        overflowed |= (worst < jnp.inf) & (time + min_size <= size)
         newcomer = _Candidates(entry, time, value, zeros, zeros - jnp.inf, zeros + jnp.inf, *beaten)
         kept = _Candidates(cost, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high)
-        new = jax.tree.map(lambda a, b: jnp.where(is_slot, a, b), newcomer, kept)
+        new = jax.tree.map(partial(_placed, index, slot), newcomer, kept)
 
         length, offset = time - new.start, (value - new.mean) - new.mean_lost + ahead_mean
         totals = new.cost + offset * offset * (length * min_size / (length + min_size))
         best = fold_min(totals)
         start = fold_min(jnp.where(totals == best, new.start, time))
-        level = Level(start.astype("int32"), increase, best + ahead_squares)
+        level = Level(start.astype("int32"), increase, best + ahead_squares, last_mean)
         if lower is not None:
             gap = compensated_add(gap[0], gap[1], lower.increase - increase)
         following = level.excess + penalty if lower is None else lower.excess + gap[0]

@@ -13,7 +13,7 @@ from jaxcp.offline.costed import Costed, running_costs
 
 def seeded(rows: Costed, penalty: Array, min_size: int, _: None) -> Array:
     """The changes of packed series."""
-    return lax.map(lambda row: _one(row[0], row[1], min_size), (rows, penalty))
+    return lax.map(lambda row: _one(row[0], row[1], min_size), (rows, penalty))[:, None]
 
 
 def _one(series: Costed, penalty: Array, min_size: int) -> Array:

@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs
 from jaxcp.core import checks
-from jaxcp.core.batching import like_batch, over_batch
+from jaxcp.core.batching import in_chunks, like_batch, over_batch
 from jaxcp.core.fusion import fused
 from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, lay_out, running_costs
 from jaxcp.segmentation import programs
@@ -20,6 +20,7 @@ from jaxcp.segmentation.seeded import seeded
 
 _LONGEST = 2**24  # times are float32
 _LONGEST_QUADRATIC = 200_000
+_CPU_CHUNK_POINTS = 2**14
 
 
 class Segmentation(NamedTuple):
@@ -66,9 +67,9 @@ def segment(
     if (penalty is None) == (num_changes is None):
         raise ValueError("penalty or num_changes must be given, and not both; jaxcp.detect needs neither")
     y, cost = _checked(y, cost, penalty, min_size, num_changes=num_changes)
-    return _segment(
-        y, cost, 0.0 if penalty is None else penalty, _exact(y, cost), min_size, num_changes, False
-    )
+    if num_changes is None:
+        return _segment(y, cost, penalty, _exact(y, cost), min_size)
+    return _segment(y, cost, 0.0, _exact(y, cost), min_size, range(num_changes, num_changes + 1))
 
 
 def seeded_segment(
@@ -80,7 +81,7 @@ def seeded_segment(
     one change at a time, so noise needs a penalty about half as large again.
     """
     y, cost = _checked(y, cost, penalty, min_size)
-    return _segment(y, cost, penalty, seeded, min_size, None, False)
+    return _segment(y, cost, penalty, seeded, min_size)
 
 
 def segment_path(
@@ -95,7 +96,7 @@ def segment_path(
     Counts above `max_changes` are not considered, so the last range reaches down to zero.
     """
     y, cost = _checked(y, cost, None, min_size, max_changes=max_changes)
-    return _path(_segment(y, cost, 0.0, _exact(y, cost), min_size, max_changes, True))
+    return _path(_segment(y, cost, 0.0, _exact(y, cost), min_size, range(max_changes + 1), is_path=True))
 
 
 def _checked(
@@ -120,12 +121,12 @@ def _checked(
 
 def _exact(y: Array, cost: costs.Cost) -> Callable[..., Array]:
     if type(cost) in (costs.Mean, costs.Rank):
-        return programs.pruned
+        return programs.for_the_mean
     if y.shape[-1] > _LONGEST_QUADRATIC:
         raise ValueError(
             f"y must have at most {_LONGEST_QUADRATIC:,} points for this cost, which takes n² steps; use seeded_segment"
         )
-    return programs.quadratic
+    return programs.for_any_cost
 
 
 def _total_cost(series: Costed, is_change: Array) -> Array:
@@ -134,27 +135,26 @@ def _total_cost(series: Costed, is_change: Array) -> Array:
     return jnp.where(is_last, running_costs(series.cost, series.y, is_change), 0)
 
 
-@partial(jax.jit, static_argnums=(3, 4, 5, 6))
+@partial(jax.jit, static_argnames=("search", "min_size", "counts", "is_path"))
 def _segment(
     y: Array,
     cost: costs.Cost,
     penalty: Array,
     search: Callable[..., Array],
     min_size: int,
-    most: int | None,
-    keep_all: bool,
+    counts: range | None = None,
+    is_path: bool = False,
 ) -> Segmentation:
     batch_shape, n = batch_shape_of(y, cost), y.shape[-1]
-    counts = np.arange(0 if keep_all else most or 0, (most or 0) + 1)
+    fewest_points = (np.array(counts or [0]) + 1) * min_size
 
     def solve(total: Callable[..., Array], rows: tuple[Array, Array], cost: costs.Cost) -> Segmentation:
         series, is_right = jax.vmap(lay_out, (0, None))(rows[0], cost), checks.NON_NEGATIVE.holds(rows[1])
-        masks = search(*lax.stop_gradient((series, jnp.where(is_right, rows[1], 1))), min_size, most)
-        masks = masks[:, None] if most is None else masks[:, -len(counts) :]
+        masks = search(*lax.stop_gradient((series, jnp.where(is_right, rows[1], 1))), min_size, counts)
         costs = total(series, masks).sum(-1)
         valid = (
             (series.valid & is_right)[:, None]
-            & (series.gaps.size[:, None] >= (counts + 1) * min_size)
+            & (series.gaps.size[:, None] >= fewest_points)
             & jnp.isfinite(costs)
         )
         masks = jax.vmap(lambda gaps, mask: gaps.unpack(mask, False))(series.gaps, masks & valid[..., None])[
@@ -163,13 +163,19 @@ def _segment(
         found = Segmentation(
             masks, jnp.where(valid, masks.sum(-1, dtype="int32"), -1), jnp.where(valid, costs, jnp.nan), valid
         )
-        return found if keep_all else jax.tree.map(lambda leaf: leaf[:, 0], found)
+        return found if is_path else jax.tree.map(lambda leaf: leaf[:, 0], found)
+
+    def in_cache(rows: tuple[Array, Array], cost: costs.Cost) -> Segmentation:
+        size = (
+            64 * max(_CPU_CHUNK_POINTS // (64 * n or 1), 1)
+            if jax.default_backend() == "cpu"
+            else len(rows[0])
+        )
+        return in_chunks(lambda chunk: solve(fused(total), chunk, cost), rows, size)
 
     total = jax.vmap(jax.vmap(_total_cost, (None, 0)))
     rows = y, like_batch(y, len(batch_shape), jnp.broadcast_to(penalty, batch_shape).astype(y.dtype))
-    return over_batch(
-        partial(solve, fused(total)), batch_shape, rows, cost, differentiable=partial(solve, total)
-    )
+    return over_batch(in_cache, batch_shape, rows, cost, differentiable=partial(solve, total))
 
 
 @jax.jit

@@ -1,0 +1,100 @@
+"""Segmentation under the mean cost from prefix sums, which is the fastest way for a short series.
+
+Every start is tried for every stop, at four operations a pair. Prefix sums lose digits after a large step, so
+the result says whether rounding could have changed it.
+"""
+
+import itertools
+import math
+from typing import NamedTuple
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.core.batching import at
+from jaxcp.core.folding import fold_min
+from jaxcp.core.fusion import recomputed
+from jaxcp.core.schedules import MIN, suffix_sums
+
+_STOPS_A_STAGE = 100  # later starts have fewer stops, but each narrower loop must be compiled
+_MOST_STAGES = 4
+_ROUNDINGS = 8
+
+
+class Summed(NamedTuple):
+    """One packed series."""
+
+    sums: Array  # of the centred points from each index on
+    size: Array
+    error: Array  # a bound on that of a difference between two costs
+
+
+def summed(y: Array, size: Array) -> Summed:
+    """Prepare a series for `by_prefix_sums`."""
+    centred = jnp.where(jnp.arange(len(y)) < size, y - y.sum() / jnp.maximum(size, 1), 0)
+    sums = suffix_sums(jnp.pad(centred, (0, 32 - len(y) % 32)))
+    magnitude = (centred * centred).sum() + jnp.abs(sums).max() * jnp.abs(centred).max()
+    return Summed(sums, size, _ROUNDINGS * jnp.finfo(y.dtype).eps * magnitude)
+
+
+def by_prefix_sums(
+    series: Summed, penalty: Array, n: int, min_size: int, counts: range | None
+) -> tuple[Array, Array]:
+    """The changes, for the penalty or for each of `counts`; and whether another segmentation comes too close."""
+    time = jnp.arange(len(series.sums), dtype="int32")
+    nothing = jnp.where(time == 0, jnp.zeros_like(series.sums), jnp.inf)
+
+    def level(below: Array, _: None) -> tuple[Array, Array]:
+        return _entries(series.sums, nothing + jnp.inf, penalty, n, min_size, below), below
+
+    if counts is None:
+        entries = _entries(series.sums, nothing - penalty, penalty, n, min_size)[None]
+    else:
+        top, lower = lax.scan(level, nothing, length=counts[-1])
+        entries = jnp.concatenate([lower, top[None]])
+
+    def trace(count: Array) -> tuple[Array, Array]:
+        def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+            stop, count, is_change, is_close = carry
+            length, total = (stop - time).astype(entries.dtype), series.sums - at(series.sums, stop)
+            costs = jnp.where(length >= min_size, at(entries, count) - total * total / length, jnp.inf)
+            best = fold_min(costs)
+            start = fold_min(jnp.where(costs == best, time, stop - 1))
+            is_close |= ~(fold_min(jnp.where(time == start, jnp.inf, costs)) - best > series.error)
+            is_change = lax.dynamic_update_index_in_dim(is_change, start > 0, start, 0)
+            return start, jnp.maximum(count - 1, 0), is_change, is_close
+
+        stop = jnp.where(series.size >= (count + 1) * min_size, series.size, 0)
+        return lax.while_loop(lambda carry: carry[0] > 0, step, (stop, count, nothing < 0, stop < 0))[2:]
+
+    is_change, is_close = lax.map(trace, jnp.array(counts or [0], "int32"))
+    return is_change[:, :n], is_close.any()
+
+
+def _entries(
+    sums: Array, best: Array, penalty: Array, n: int, min_size: int, below: Array | None = None
+) -> Array:
+    """For each start, the least cost of the points before it, less their sum of squares, plus the penalty.
+
+    With `below`, the last segment follows one of that level's segmentations.
+    """
+    width = 8 * math.ceil((n + 1) / 8)
+    lengths = jnp.arange(-width, width, dtype="int32").astype(sums.dtype)
+    inverses = jnp.where(lengths >= min_size, 1 / lengths, jnp.nan)  # NaN loses every comparison
+    stages = min(max(n // _STOPS_A_STAGE, 1), _MOST_STAGES)
+    settled, best, beyond = [], best[:width], best[width:]
+    for first, last in itertools.pairwise(8 * round(width * k / stages / 8) for k in range(stages + 1)):
+
+        def step(carry: tuple[Array, Array], index: Array, first: int = first) -> tuple[tuple, None]:
+            best, entry = carry
+            entry = entry if below is None else at(below, first + index)
+            total = sums[first:width] - at(sums, first + index)
+            inverse = lax.dynamic_slice_in_dim(
+                inverses, width - index, len(best), allow_negative_indices=False
+            )
+            best = recomputed(MIN.combine(best, entry - total * total * inverse))
+            return (best, at(best, index + 1) + penalty), None
+
+        best = lax.scan(step, (best, best[0] + penalty), jnp.arange(last - first, dtype="int32"))[0][0]
+        settled, best = [*settled, best[: last - first]], best[last - first :]
+    return jnp.concatenate([*settled, beyond]) + penalty

@@ -50,11 +50,9 @@ def best_split(n):
         scorer = CUSUM().fit(columns)
         return scorer.evaluate(scorer.precompute(columns), specs).argmax(0) + 3
 
-    ours, theirs, loop = (
-        timed(lambda: jaxcp.best_split(on_device)),
-        timed(skchange),
-        timed(lambda: numba_locations(y)),
-    )
+    ours = timed(lambda: jaxcp.best_split(on_device))
+    theirs = timed(skchange)
+    loop = timed(lambda: numba_locations(y))
     assert_mostly_equal(ours.result.location, theirs.result)
     assert_mostly_equal(ours.result.location, loop.result[0])
     yield Row(f"`best_split`, batch, n = {n:,}", "skchange `CUSUM`", ours, theirs, y.size, "point", 10)

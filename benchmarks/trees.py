@@ -70,10 +70,8 @@ def metrics():
     history = jaxcp.TopologyHistory(
         hashes, rng.integers(0, 2, shape, np.uint8), accepted, rng.integers(0, 6, shape, np.int32), 0, 200
     )
-    ours, theirs = (
-        timed(lambda: jaxcp.compute_topology_metrics(history)),
-        timed(lambda: numpy_metrics(history)),
-    )
+    ours = timed(lambda: jaxcp.compute_topology_metrics(history))
+    theirs = timed(lambda: numpy_metrics(history))
     np.testing.assert_allclose([ours.result[name] for name in theirs.result], list(theirs.result.values()))
     return Row("`compute_topology_metrics`, 4 × 2,000 × 250", "NumPy", ours, theirs, 1, "call", 2, 5)
 

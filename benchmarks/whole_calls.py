@@ -19,7 +19,9 @@ if len(sys.argv) > 1:
     os.sched_setaffinity(0, {int(sys.argv[3])})
 import jax, numpy as np
 if len(sys.argv) > 1:
-    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
+    jax.distributed.initialize(
+        address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
 import jaxcp
 rng, key, gaussian = np.random.default_rng(0), jax.random.key(0), jaxcp.noise.gaussian()
 steps = lambda n, k: np.repeat(rng.normal(0, 3, k), n // k) + rng.normal(size=n)

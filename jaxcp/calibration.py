@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -90,13 +89,12 @@ def calibrate(
     checks.PROBABILITY.check_scalar(alpha=alpha)
     check_enough_nulls(alpha, num_samples=num_samples)
     key, source = checks.as_key(key), Traceable.of((statistic, noise, min(block_size(n), num_samples), n))
-    if mesh is None and (jax.device_count() == 1 or _is_transformed(key, source, alpha)):
-        return _calibrate(key, source, alpha, num_samples, None)
     if _is_transformed(key, source, alpha):
-        return _calibrate(key, source, alpha, num_samples, devices.flat_mesh(mesh))
-    spread = _calibrate(HostKey.of(key), source, alpha, num_samples, devices.flat_mesh(mesh))
-    # Results tied to the mesh could not meet arrays on other devices.
-    return jax.tree.map(lambda leaf: jnp.asarray(np.asarray(leaf)), spread)
+        mesh = None if mesh is None else devices.flat_mesh(mesh)
+        return _upper_quantile(_nulls_at_once(key, source, num_samples, mesh), alpha)
+    return _upper_quantile(
+        _nulls_in_chunks(HostKey.of(key), source, num_samples, devices.flat_mesh(mesh)), alpha
+    )
 
 
 def _is_transformed(*arguments: Any) -> bool:
@@ -104,24 +102,38 @@ def _is_transformed(*arguments: Any) -> bool:
     return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not get_abstract_mesh().empty
 
 
-def _null_block(shared: tuple[Array, Traceable], index: Array) -> Array:
-    key, (statistic, noise, size, n) = shared[0], shared[1].value
+def _null_block(shared: tuple[Array | HostKey, Traceable], index: Array) -> Array:
+    key = shared[0].key if isinstance(shared[0], HostKey) else shared[0]
+    statistic, noise, size, n = shared[1].value
     return apply_statistic(statistic, draw(noise, jax.random.fold_in(key, index), (size, n)))
 
 
-@partial(jax.jit, static_argnames=("num_samples", "mesh"))
-def _calibrate(
-    key: Array | HostKey, source: Traceable, alpha: Array, num_samples: int, mesh: Mesh | None
-) -> Calibration:
-    shared = key.key if isinstance(key, HostKey) else key, source
+def _nulls_at_once(key: Array, source: Traceable, count: int, mesh: Mesh | None) -> Array:
     num_devices = 1 if mesh is None else mesh.size
-    blocks = jnp.arange(math.ceil(num_samples / source.value[2] / num_devices) * num_devices)
-    values = devices.map_blocks(_null_block, mesh, shared, blocks).ravel()[:num_samples]
+    blocks = jnp.arange(math.ceil(count / source.value[2] / num_devices) * num_devices)
+    return devices.map_blocks(_null_block, mesh, (key, source), blocks).ravel()[:count]
+
+
+def _nulls_in_chunks(key: HostKey, source: Traceable, count: int, mesh: Mesh) -> np.ndarray:
+    """The same values, from all cores, and on the host: results tied to a mesh could not meet other arrays."""
+    num_blocks = math.ceil(count / source.value[2])
+    offsets = np.arange(devices.blocks_per_chunk(mesh, num_blocks), dtype=np.int32)
+
+    def simulate(first: int) -> np.ndarray:
+        blocks = devices.scatter(mesh, offsets + first)
+        return np.asarray(devices.map_blocks(_null_block, mesh, (key, source), blocks)).ravel()
+
+    firsts = range(0, num_blocks, len(offsets))
+    return np.concatenate(list(devices.on_threads(simulate, firsts, devices.num_threads(mesh))))[:count]
+
+
+@jax.jit
+def _upper_quantile(values: Array, alpha: Array) -> Calibration:
     count = jnp.sum(values == values, dtype="int32")
     ranks = jnp.stack(tail_ranks(alpha, count)).astype("int32")
     valid = checks.PROBABILITY.holds(alpha) & (ranks[1] >= 1)
     ranks = jnp.clip(ranks, 1, count)
-    high, threshold, low = jnp.sort(values)[count - ranks]  # NaN sorts last
+    high, threshold, low = jnp.sort(values, stable=False)[count - ranks]  # NaN sorts last
     std_error = (high - low) / (ranks[2] - ranks[0]) * rank_sd(alpha, count)
     blank = jnp.where(valid, 1, jnp.nan).astype(values.dtype)
-    return Calibration(threshold * blank, std_error.astype(values.dtype) * blank, num_samples - count, valid)
+    return Calibration(threshold * blank, std_error.astype(values.dtype) * blank, len(values) - count, valid)

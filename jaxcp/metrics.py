@@ -33,11 +33,8 @@ def f1_score(true: Any, found: Iterable[int], *, margin: int = 5) -> float:
     def matches(targets: set[int]) -> int:
         unused = set(guesses)
         for target in sorted(targets):
-            unused -= set(
-                sorted((g for g in unused if abs(g - target) <= margin), key=lambda g: (abs(g - target), g))[
-                    :1
-                ]
-            )
+            if near := [(abs(guess - target), guess) for guess in unused if abs(guess - target) <= margin]:
+                unused.remove(min(near)[1])
         return len(guesses) - len(unused)
 
     precision = matches(set().union(*marked)) / len(guesses)

@@ -7,7 +7,7 @@ new parameter does not recompile. A wrong traced parameter gives NaN, which dete
 import dataclasses
 import math
 from collections.abc import Callable, Sequence
-from functools import partial, reduce
+from functools import partial
 from typing import Any
 
 import jax
@@ -18,6 +18,8 @@ from jaxtyping import ArrayLike
 
 from jaxcp.core import checks
 from jaxcp.core.random import random_words, unit_interval
+from jaxcp.core.schedules import decaying_sums
+from jaxcp.core.special import polynomial
 
 Noise = Callable[[Array, tuple[int, ...]], Array]
 
@@ -92,7 +94,7 @@ def _polar(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     radial, angular = map(unit_interval, random_words(key, shape))
     angle = (angular - 0.5) * np.pi
     # The series is good to 1e-9 here, and vectorises where XLA's sine does not.
-    sine = angle * reduce(lambda total, term: total * (angle * angle) + term, _SINE_SERIES)
+    sine = angle * polynomial(_SINE_SERIES, angle * angle)
     return -2 * jnp.log(radial), sine
 
 
@@ -122,14 +124,11 @@ def _ar1(key: Array, shape: tuple[int, ...], phi: Array, innovations: Noise) -> 
     shocks = jnp.moveaxis(draw(innovations, key, shape), -1, 0)
     if not shocks.size:
         return jnp.zeros(shape)
-    shocks *= _one_or_nan(_STATIONARY.holds(phi))
-    gain = jnp.sqrt(1 - phi**2)
-
-    def step(previous: Array, shock: Array) -> tuple[Array, Array]:
-        return (phi * previous + gain * shock).astype(shock.dtype), previous
-
-    # The first shock starts the series; it comes round again only to move a value that is dropped.
-    return jnp.moveaxis(lax.scan(step, shocks[0], jnp.roll(shocks, -1, 0))[1], 0, -1)
+    weights = jnp.where(jnp.arange(len(shocks)) == 0, 1, jnp.sqrt(1 - phi**2)) * _one_or_nan(
+        _STATIONARY.holds(phi)
+    )
+    terms = (shocks.T * weights.astype(shocks.dtype)).T
+    return jnp.moveaxis(decaying_sums(jnp.asarray(phi, shocks.dtype), terms), 0, -1)
 
 
 def _one_or_nan(holds: Array) -> Array:

@@ -1,5 +1,7 @@
 """Rows of dicts as text, strict JSON or a data frame."""
 
+import abc
+import contextlib
 import dataclasses
 import datetime
 import math
@@ -35,12 +37,6 @@ def plain(value: Any) -> Any:
     return getattr(value, "__name__", None) or str(value)
 
 
-def public_fields(report: Any) -> dict[str, Any]:
-    """A dataclass's fields, without the private ones, as strict JSON."""
-    names = [field.name for field in dataclasses.fields(report) if not field.name.startswith("_")]
-    return {name: plain(getattr(report, name)) for name in names}
-
-
 def format_cell(value: Any) -> str:
     """One value for a reader. Control characters are spelled out, so that none can steer a terminal."""
     if isinstance(value, float | np.floating) and not math.isnan(value):
@@ -65,33 +61,33 @@ def format_table(rows: Sequence[Row], columns: Sequence[str] | None = None) -> s
     return "\n".join("  ".join(line).rstrip() for line in zip(*laid_out))
 
 
-def to_frame(rows: Sequence[Row], columns: Sequence[str] | None = None) -> Any:
-    """A pandas DataFrame, or a Polars one where only Polars is installed."""
-    try:
-        import pandas
+class Tabular(abc.ABC):
+    """A dataclass that prints readably, and converts to JSON or a data frame."""
 
-        return pandas.DataFrame(list(rows), columns=columns)
-    except ImportError:
-        pass
-    try:
-        import polars
-    except ImportError:
-        raise ImportError("to_frame() needs pandas or Polars: pip install pandas") from None
-    return polars.DataFrame(list(rows), schema=columns, infer_schema_length=None)
+    @abc.abstractmethod
+    def _table(self) -> tuple[list[Row], list[str] | None]:
+        """The main rows, and their columns if there may be no rows."""
 
-
-class RowResult:
-    """A dataclass whose main field is `rows`."""
-
-    rows: list[Row]
+    def _summary(self) -> str:
+        return format_table(*self._table())
 
     def __repr__(self) -> str:
-        return format_table(self.rows)
+        return self._summary()
 
     def to_dict(self) -> dict[str, Any]:
-        """The fields as strict JSON."""
-        return public_fields(self)
+        """The fields as strict JSON: NaN becomes None, and dates ISO text."""
+        names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
+        return {name: plain(getattr(self, name)) for name in names if not name.startswith("_")}
 
     def to_frame(self) -> Any:
-        """The rows as a data frame."""
-        return to_frame(self.rows)
+        """The main table as a pandas DataFrame, or a Polars one where only Polars is installed."""
+        rows, columns = self._table()
+        with contextlib.suppress(ImportError):
+            import pandas
+
+            return pandas.DataFrame(rows, columns=columns)
+        try:
+            import polars
+        except ImportError:
+            raise ImportError("to_frame() needs pandas or Polars: pip install pandas") from None
+        return polars.DataFrame(rows, schema=columns, infer_schema_length=None)

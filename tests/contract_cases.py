@@ -14,7 +14,7 @@ from tests.helpers import KEY
 class Case(NamedTuple):
     function: Callable
     option: tuple = ()  # a traced option's name, two right values and a wrong one
-    units: dict = {}  # noqa: RUF012; field -> the power of the data's unit that it carries
+    units: dict = {}  # field -> the power of the data's unit that it carries
     smooth: str | None = None  # a field with a gradient
     random: tuple = ()  # fields that missing values change, though not in distribution
     needs_spread: bool = True  # a constant series is not valid

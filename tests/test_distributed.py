@@ -20,7 +20,9 @@ PROGRAM = """
 import json, sys, jax
 if len(sys.argv) > 2:
     address, rank = sys.argv[2], int(sys.argv[3])
-    jax.distributed.initialize(address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate")
+    jax.distributed.initialize(
+        address, 2, rank, coordinator_bind_address=address, cluster_detection_method="deactivate"
+    )
 import jaxcp
 key, noises = jax.random.key(0), {"t3": jaxcp.noise.student_t(3)}
 trial = lambda key, n: {"fired": jaxcp.bic(jax.random.normal(key, (n,))).detected}
@@ -32,7 +34,8 @@ print(json.dumps([swept.rows[0]["mean"], compared["threshold"], compared["power"
 SLOW_SWEEP = """
 import sys, jax, jaxcp
 from tests.test_distributed import draw
-jaxcp.sweep(jax.random.key(0), draw, {"shift": [0.0, 1.0]}, num_reps=20_000, chunk_size=2, keep=True, checkpoint=sys.argv[1])
+grid = {"shift": [0.0, 1.0]}
+jaxcp.sweep(jax.random.key(0), draw, grid, num_reps=20_000, chunk_size=2, keep=True, checkpoint=sys.argv[1])
 """
 
 

@@ -63,10 +63,8 @@ def test_every_cost_matches_brute_force(name):
     options = [
         c for k in range(6) for c in itertools.combinations(range(2, 11), k) if min(np.diff([0, *c, 12])) >= 2
     ]
-    penalised, path = (
-        segment(batch, cost=cost, penalty=2.0),
-        jaxcp.segment_path(batch, cost=cost, max_changes=3),
-    )
+    penalised = segment(batch, cost=cost, penalty=2.0)
+    path = jaxcp.segment_path(batch, cost=cost, max_changes=3)
     gains = jaxcp.split_gains(batch, cost=cost, min_size=2)
     for row, y in enumerate(batch):
         part = {(a, b): definition(y, slice(a, b)) for a in range(11) for b in range(a + 2, 13)}

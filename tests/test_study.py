@@ -39,10 +39,8 @@ def read_tables(folder):
 
 def test_the_report_is_whole_and_self_contained(study):
     folder, printed = study
-    claims, page = (
-        json.loads((folder / "claims.json").read_text()),
-        (folder / "report.html").read_text("utf-8"),
-    )
+    claims = json.loads((folder / "claims.json").read_text())
+    page = (folder / "report.html").read_text("utf-8")
     has_case = bool(os.environ.get("JAXCP_DATA"))
     assert [claim["holds"] for claim in claims] == [True] * 12 + [has_case or None] * 6
     assert all(claim["claim"] in printed for claim in claims)

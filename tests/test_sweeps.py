@@ -93,10 +93,8 @@ def test_thresholds_and_power_match_the_reference():
     noises = GAUSSIAN | {"t3": noise.student_t(3), "t5": noise.student_t(5)}
     noises |= {"lognormal": noise.lognormal(0.5), "contaminated": noise.contaminated(0.05, 3)}
     run = partial(jaxcp.compare, KEY, detectors, noises, [50, 200, 1000], pad_to=[200], mesh=ONE)
-    matched, crossed = (
-        run(num_nulls=20_000, num_reps=5000),
-        run(null_noise=noise.gaussian(), shift=None, num_reps=5000),
-    )
+    matched = run(num_nulls=20_000, num_reps=5000)
+    crossed = run(null_noise=noise.gaussian(), shift=None, num_reps=5000)
     expected = {(row["noise"], int(row["n"]), row["detector"]): row for row in reference("matched_power.csv")}
     assert len(matched.rows) == len(expected)
     for row, other in zip(matched.rows, crossed.rows):

@@ -12,7 +12,7 @@ from jaxcp.bayes.problem import Hazard, Problem, Request, pose, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
 from jaxcp.bayes.walk import observed_sum, scan_for_gradients, solve, walk
 from jaxcp.core import checks
-from jaxcp.core.batching import each_row
+from jaxcp.core.batching import each_row, over_batch
 from jaxcp.models import Model
 
 _LARGEST_POSTERIOR = 2**31
@@ -121,7 +121,10 @@ def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Any]:
     def one(problem: Problem) -> tuple[Array, Any]:
         return jax.value_and_grad(evidence)(problem[:4], problem[4:])
 
-    return each_row(one, rows)
+    def each(rows: Problem, _: Any) -> tuple[Array, Any]:
+        return each_row(one, rows)
+
+    return over_batch(each, rows.valid.shape, rows, differentiable=each)
 
 
 def _differentiable(cap: int | None, keep: bool, rows: Problem, _: Any) -> _Filtered:

@@ -10,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcp.core import checks
-from jaxcp.core.batching import like_batch, over_rows
+from jaxcp.core.batching import at_least, like_batch, over_rows
 from jaxcp.core.gaps import Gaps
 from jaxcp.models import Model, Normal
 
@@ -100,13 +100,12 @@ def pose(
     batch_shape, n = x.shape[: -1 - model.has_channels], x.shape[-1]
     if cap is None and n > LONGEST_EXACT:
         raise ValueError(
-            f"x must have at most {LONGEST_EXACT:,} points for exact inference, which takes n² steps; use bocd with max_run_length"
+            f"x must have at most {LONGEST_EXACT:,} points for exact inference, which takes n² steps; "
+            "use bocd with max_run_length"
         )
     checks.check_per_series(batch_shape, hazard=None if callable(hazard) else hazard, threshold=threshold)
-    covariates, table = (
-        as_covariates(covariates, model, batch_shape, n),
-        hazard_table(hazard, num_slots(n, cap)),
-    )
+    covariates = as_covariates(covariates, model, batch_shape, n)
+    table = hazard_table(hazard, num_slots(n, cap))
     request = Request(x, covariates, model, table, threshold)
     return lambda *args, **static: _call(function, callable(hazard), tuple(static.items()), request, args)
 
@@ -141,13 +140,9 @@ def _call(function: Callable[..., Any], is_table: bool, static: Any, request: Re
 def prepare(request: Request) -> Problem:
     """Lay out one series. A point is missing if any of its channels or covariates is."""
     x, covariates, model, hazard, _ = request
-    n = x.shape[-1]
-    if n == 0:
-        x, covariates = (
-            jnp.pad(a, [(0, 0)] * (a.ndim - 1) + [(0, 1)], constant_values=jnp.nan) for a in (x, covariates)
-        )
+    x, covariates = at_least(1, x), at_least(1, covariates)
     values = jnp.concatenate([jnp.atleast_2d(x), covariates])
-    gaps = Gaps.of(~jnp.isnan(values).any(0))
+    gaps = Gaps.of(values)
     x, covariates = gaps.pack(x, jnp.nan), gaps.pack(covariates, jnp.nan)
     is_sound = ~jnp.isinf(values).any() & jnp.all(model.supports(x) | (x != x)) & (gaps.size > 0)
     is_sound &= jnp.all(checks.PROBABILITY.holds(hazard))

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.core.folding import first_max, fold_max, fold_sum
+from jaxcp.core.special import exp_of_negative
 from jaxcp.models import Context, Model
 
 IMPOSSIBLE = -1e30  # a log mass; -inf would make gradients NaN
@@ -64,8 +65,7 @@ class Step(NamedTuple):
 def log_sum_exp(values: Array) -> Array:
     """Of a vector whose largest entry is finite."""
     largest = lax.stop_gradient(fold_max(values))
-    # The floor keeps exp out of the denormal range, which is slow.
-    return largest + jnp.log(fold_sum(jnp.exp(jnp.maximum(values - largest, -80))))
+    return largest + jnp.log(fold_sum(exp_of_negative(values - largest)))
 
 
 def advance(
@@ -131,10 +131,10 @@ def summarise(runs: Runs, *, capped: bool) -> tuple[Array, Array]:
 
 def _shifted(first: Array, values: Array) -> Array:
     """`values` one slot later, after the first entry of `first`. A concatenation would not vectorise."""
-    return lax.dynamic_update_slice_in_dim(first, values[..., :-1], 1, values.ndim - 1)
+    start = jnp.broadcast_to(first[..., :1], values.shape)
+    return lax.dynamic_update_slice_in_dim(start, values[..., :-1], 1, values.ndim - 1)
 
 
 def _with_last(array: Array, value: Array) -> Array:
-    return lax.dynamic_update_index_in_dim(
-        array, jnp.asarray(value, array.dtype), array.shape[-1] - 1, array.ndim - 1
-    )
+    is_last = jnp.arange(array.shape[-1], dtype="int32") == array.shape[-1] - 1
+    return jnp.where(is_last, jnp.asarray(value, array.dtype)[..., None], array)

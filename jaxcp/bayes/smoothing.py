@@ -14,6 +14,7 @@ from jaxcp.core import checks
 from jaxcp.core.folding import first_max, fold_max
 from jaxcp.core.gaps import trace_back
 from jaxcp.core.random import key_words, threefry, unit_interval
+from jaxcp.core.special import exp_of_negative
 from jaxcp.models import Model
 
 
@@ -108,19 +109,16 @@ def _change_probabilities(problem: Problem) -> tuple[Array, Array]:
         # `later[r]` is the probability that the next point joins a run of r points.
         time, log_closing = point
         stops = jnp.where(time == problem.gaps.size - 1, 1, later[0])
-        now = jnp.pad(later[1:], (0, 1)) + stops * jnp.exp(jnp.clip(log_closing, -80, 0))
+        now = jnp.pad(later[1:], (0, 1)) + stops * exp_of_negative(jnp.minimum(log_closing, 0))
         return now, now[0]
 
     def backwards(later: Array, saved: tuple[Runs, Any]) -> tuple[Array, Array]:
         return lax.scan(step_back, later, (saved[1][0], filter_block(*saved)[1][1]), reverse=True)
 
     states, log_predictive = lax.scan(forwards, start, blocks)[1]
-    change_prob = lax.scan(backwards, jnp.zeros_like(start.log_mass), (states, blocks), reverse=True)[
-        1
-    ].ravel()[:n]
-    return jnp.where(jnp.arange(n) > 0, jnp.minimum(change_prob, 1), 0), observed_sum(
-        problem, log_predictive.ravel()
-    )
+    _, by_block = lax.scan(backwards, jnp.zeros_like(start.log_mass), (states, blocks), reverse=True)
+    change_prob = jnp.where(jnp.arange(n) > 0, jnp.minimum(by_block.ravel()[:n], 1), 0)
+    return change_prob, observed_sum(problem, log_predictive.ravel())
 
 
 def _posterior(request: Request) -> ChangepointPosterior:

@@ -27,6 +27,13 @@ def filled(like: Array, value: Any, shape: tuple[int, ...] = (), dtype: Any = No
     return lax.full_like(like, value, dtype=dtype and jax.dtypes.canonicalize_dtype(dtype), shape=shape)
 
 
+def at_least(n: int, y: Array) -> Array:
+    """`y` with missing values added up to a length of `n`, which changes no answer."""
+    if y.shape[-1] >= n:
+        return y
+    return jnp.concatenate([y, filled(y, jnp.nan, (*y.shape[:-1], n - y.shape[-1]))], -1)
+
+
 def like_batch(series: Array, batch_ndim: int, value: Array) -> Array:
     """`value`, whose leading axes are the batch's, split over devices as the batch of `series` is."""
     zeros = jnp.zeros_like(series.sum(range(batch_ndim, series.ndim)), value.dtype)
@@ -36,6 +43,11 @@ def like_batch(series: Array, batch_ndim: int, value: Array) -> Array:
 def at(array: Array, index: Array) -> Array:
     """`array[index]` for an index known to be in range, without the checks that slow a tight loop."""
     return lax.dynamic_index_in_dim(array, index, keepdims=False, allow_negative_indices=False)
+
+
+def take(array: Array, indices: Any) -> Array:
+    """The same for an array of indices, or a tuple that ends in one."""
+    return array.at[indices].get(mode="promise_in_bounds", wrap_negative_indices=False)
 
 
 def in_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:

@@ -1,8 +1,12 @@
 """Spread blocks of replications over devices and hosts."""
 
-from collections.abc import Callable
+import collections
+import math
+import os
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import jax
 import numpy as np
@@ -11,8 +15,11 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from jaxcp.core.batching import num_rows
 
+Result = TypeVar("Result")
+
 _AXIS = "blocks"
-BLOCKS_PER_GPU = 256  # a block is sized for a CPU's cache; a GPU needs many at once to be busy
+_BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
+_BLOCKS_PER_GPU = 256  # a block is sized for a CPU's cache; a GPU needs many at once to be busy
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh:
@@ -22,9 +29,45 @@ def flat_mesh(mesh: Mesh | None) -> Mesh:
     return Mesh(np.array(jax.devices()) if mesh is None else mesh.devices.ravel(), (_AXIS,))
 
 
-def is_cpu(mesh: Mesh) -> bool:
-    """Whether the devices are CPUs."""
+def _is_cpu(mesh: Mesh) -> bool:
     return mesh.devices.flat[0].platform == "cpu"
+
+
+def blocks_per_chunk(mesh: Mesh, total: int, wanted: int | None = None) -> int:
+    """How many of `total` blocks to run in one call: the same number on each device, and about `wanted` in all."""
+    if wanted is not None:
+        each = wanted // mesh.size
+    elif _is_cpu(mesh):
+        each = 1 if mesh.size == 1 else _BLOCKS_PER_CPU
+    else:
+        each = _BLOCKS_PER_GPU
+    return mesh.size * max(1, min(each, math.ceil(total / mesh.size)))
+
+
+def num_threads(mesh: Mesh) -> int:
+    """How many threads keep the mesh busy. A CPU device runs one program for each thread that calls it."""
+    if not _is_cpu(mesh) or mesh.size > 1:
+        return 1
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def on_threads(function: Callable[[int], Result], arguments: range, threads: int) -> Iterator[Result]:
+    """`function` of each argument in order, with one call running ahead on each thread."""
+    with_x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+
+    def call(argument: int) -> Result:
+        with jax.enable_x64(with_x64):  # a caller's context does not reach other threads
+            return function(argument)
+
+    yield from map(function, arguments[:1])  # compiles once, on the caller's thread
+    pending: collections.deque[Future[Result]] = collections.deque()
+    with ThreadPoolExecutor(threads) as pool:
+        for argument in arguments[1:]:
+            pending.append(pool.submit(call, argument))
+            if len(pending) > threads:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
 
 
 def scatter(mesh: Mesh, blocks: np.ndarray) -> jax.Array:
@@ -42,7 +85,7 @@ def map_blocks(
 
     With `gather`, every device and so every process gets all the results.
     """
-    on_cpu = jax.default_backend() == "cpu" if mesh is None else is_cpu(mesh)
+    on_cpu = jax.default_backend() == "cpu" if mesh is None else _is_cpu(mesh)
     is_spread = mesh is not None and mesh.size > 1
 
     def on_device(shared: Any, blocks: Any) -> Any:
@@ -50,7 +93,7 @@ def map_blocks(
         if num_rows(blocks) == 1:
             results = jax.tree.map(lambda leaf: leaf[None], one(jax.tree.map(lambda leaf: leaf[0], blocks)))
         else:
-            results = lax.map(one, blocks, batch_size=None if on_cpu else BLOCKS_PER_GPU)
+            results = lax.map(one, blocks, batch_size=None if on_cpu else _BLOCKS_PER_GPU)
         return lax.all_gather(results, _AXIS, tiled=True) if gather and is_spread else results
 
     if not is_spread:

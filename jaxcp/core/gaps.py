@@ -5,9 +5,8 @@ from typing import Any, NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.core.batching import take
 from jaxcp.core.schedules import counter_type, suffix_sums
-
-_IN_RANGE: Any = {"mode": "promise_in_bounds", "wrap_negative_indices": False}
 
 
 class Gaps(NamedTuple):
@@ -18,9 +17,12 @@ class Gaps(NamedTuple):
     size: Array
 
     @classmethod
-    def of(cls, observed: Array) -> "Gaps":
+    def of(cls, values: Array) -> "Gaps":
+        """From `[n]` or `[channels, n]`. A time is missing if any channel is."""
+        observed = ~jnp.isnan(jnp.atleast_2d(values)).any(0)
         remaining = suffix_sums(observed.astype(counter_type(observed))).astype("int32")
-        return cls(observed, remaining[0] - remaining, remaining[0])
+        size = remaining[:1].sum(dtype="int32")
+        return cls(observed, size - remaining, size)
 
     def pack(self, values: Array, fill: Any) -> Array:
         """The observed entries of the last axis, followed by `fill`."""
@@ -31,7 +33,7 @@ class Gaps(NamedTuple):
 
     def unpack(self, packed: Array, fill: Any) -> Array:
         """The inverse of `pack`."""
-        return jnp.where(self.observed, packed.at[..., self.rank].get(**_IN_RANGE), fill)
+        return jnp.where(self.observed, take(packed, (..., self.rank)), fill)
 
     def unpack_holding(self, packed: Array, before: Any) -> Array:
         """`unpack`, with each gap repeating the entry before it."""

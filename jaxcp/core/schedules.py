@@ -14,7 +14,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcp.core.batching import RowFunction, at, filled, in_chunks, over_batch
+from jaxcp.core.batching import RowFunction, at, at_least, in_chunks, over_batch
 from jaxcp.core.fusion import fused
 
 LANES = 64
@@ -149,10 +149,22 @@ def suffix_sums(x: Array) -> Array:
     return (within + later[:, None]).ravel()[:n]
 
 
+def decaying_sums(decay: Array, terms: Array) -> Array:
+    """`x[t] = decay * x[t - 1] + terms[t]`, with time first."""
+
+    def in_turn(decay: Array, terms: Array) -> Array:
+        return lax.scan(lambda last, term: (decay * last + term,) * 2, jnp.zeros_like(terms[0]), terms)[1]
+
+    def at_once(decay: Array, terms: Array) -> Array:
+        spans = jnp.full_like(terms, decay), terms
+        return lax.associative_scan(lambda a, b: (a[0] * b[0], b[0] * a[1] + b[1]), spans)[1]
+
+    return lax.platform_dependent(decay, terms, cpu=fused(in_turn), default=at_once)
+
+
 def run_kernel(kernel: Kernel, y: Array, shared: Any = ()) -> Any:
     """Run `kernel` on each series of `y[..., n]`, with the schedule that suits the device and the size."""
-    if y.shape[-1] == 0:
-        y = filled(y, np.nan, (*y.shape[:-1], 1))
+    y = at_least(1, y)
     n = y.shape[-1]
 
     def parallel(rows: Array, shared: Any) -> Any:

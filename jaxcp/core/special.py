@@ -1,13 +1,32 @@
 """Special functions that stay accurate in float32, and vectorise on a CPU."""
 
 import math
+from collections.abc import Sequence
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 _BITS_OF_ROOT_HALF = 0x3F3504F3
+_LOWEST_EXPONENT = -80
+_POWER_OF_TWO_SERIES = (
+    0.00132186978,
+    0.00967174403,
+    0.0555089347,
+    0.240222373,
+    0.693146855,
+    1,
+)  # 2**x to 2e-7, for |x| <= 1/2
 _SHIFT = 6  # Stirling's series is good to 1e-10 from here up
+
+
+def polynomial(coefficients: Sequence[float], x: Array) -> Array:
+    """Horner's rule, highest power first. Unlike `jnp.polyval`, it is no loop, so it fuses."""
+    total: Any = coefficients[0]
+    for coefficient in coefficients[1:]:
+        total = total * x + coefficient
+    return total
 
 
 @jax.custom_jvp
@@ -20,20 +39,34 @@ def log1p(u: Array) -> Array:
     exponent = (bits - _BITS_OF_ROOT_HALF) >> 23
     fraction = jnp.where(exponent == 0, u, lax.bitcast_convert_type(bits - (exponent << 23), u.dtype) - 1)
     ratio = fraction / (2 + fraction)
-    square = ratio * ratio
-    series = 2 + square * (2 / 3 + square * (2 / 5 + square * (2 / 7 + square * (2 / 9))))
+    series = polynomial((2 / 9, 2 / 7, 2 / 5, 2 / 3, 2), ratio * ratio)
     return exponent.astype(u.dtype) * math.log(2) + ratio * series
 
 
 log1p.defjvps(lambda tangent, _, u: tangent / (1 + u))
 
 
+@jax.custom_jvp
+def exp_of_negative(x: Array) -> Array:
+    """`exp(x)` for `x <= 0`, in fewer instructions than XLA's. A floor keeps out slow denormals."""
+    x = jnp.maximum(x, _LOWEST_EXPONENT)
+    if x.dtype != jnp.float32:
+        return jnp.exp(x)
+    twos = x * math.log2(math.e)
+    whole = jnp.floor(twos + 0.5)
+    # Beside 1.5 * 2**23, a whole number lies in a float's lowest bits.
+    bits = lax.bitcast_convert_type(whole + (1.5 * 2**23 + 127), "int32") << 23
+    return polynomial(_POWER_OF_TWO_SERIES, twos - whole) * lax.bitcast_convert_type(bits, x.dtype)
+
+
+exp_of_negative.defjvps(lambda tangent, result, _: tangent * result)
+
+
 def stirling_error(z: Array) -> Array:
     """`lgamma(z)` minus Stirling's `(z - 1/2) log z - z + log(2π)/2`, for `z > 0`."""
     small = jnp.minimum(z, _SHIFT)
     large = jnp.where(z < _SHIFT, z + _SHIFT, z)
-    square = 1 / (large * large)
-    series = (1 / 12 - square * (1 / 360 - square * (1 / 1260 - square / 1680))) / large
+    series = polynomial((-1 / 1680, 1 / 1260, -1 / 360, 1 / 12), 1 / (large * large)) / large
     rising = math.prod((small + i) / (small + _SHIFT) for i in range(1, _SHIFT))
     climb = (small + 0.5) * jnp.log(1 + _SHIFT / small) - jnp.log(rising) - _SHIFT
     return series + jnp.where(z < _SHIFT, climb, 0)

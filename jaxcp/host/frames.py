@@ -42,9 +42,11 @@ def check_names(wanted: Iterable[Any], names: Iterable[Any]) -> None:
             raise ValueError(f"there is no column {name!r}{hint}; the columns are {listed(names, 60)}")
 
 
-def listed(values: Sequence[Any], most: int = 5) -> str:
+def listed(values: Sequence[Any], most: int = 5, *, quoted: bool = True) -> str:
     """The first few values, for a message."""
-    shown = ", ".join(repr(value) if isinstance(value, str) else str(value) for value in values[:most])
+    shown = ", ".join(
+        repr(value) if quoted and isinstance(value, str) else str(value) for value in values[:most]
+    )
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 

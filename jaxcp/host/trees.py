@@ -39,7 +39,8 @@ class TopologyReport(Report):
     def _summary(self) -> str:
         chains = len(self.chain_overlap)
         lines = [
-            f"{chains} chain(s) of {len(self.trees) // max(chains, 1)} trees and {self.num_iterations:,} iterations visited {self.num_structures!r} structures."
+            f"{chains} chain(s) of {len(self.trees) // max(chains, 1)} trees and "
+            f"{self.num_iterations:,} iterations visited {self.num_structures!r} structures."
         ]
         listed = ", ".join(f"tree {tree} of chain {chain}" for chain, tree in self.stuck[:6])
         lines.append(

@@ -7,6 +7,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.core import checks
+from jaxcp.core.batching import at_least
 from jaxcp.core.gaps import Gaps
 from jaxcp.costs import Cost, as_cost
 
@@ -35,8 +36,8 @@ def batch_shape_of(y: Array, cost: Cost | None) -> tuple[int, ...]:
 
 def lay_out(y: Array, cost: Cost) -> Costed:
     """Prepare one series."""
-    y = jnp.pad(y, [(0, 0)] * (y.ndim - 1) + [(0, int(y.shape[-1] == 0))], constant_values=jnp.nan)
-    gaps = Gaps.of(~jnp.isnan(jnp.atleast_2d(y)).any(0))
+    y = at_least(1, y)
+    gaps = Gaps.of(y)
     is_finite = ~jnp.isinf(y).any()
     cost, packed = cost.prepared(jnp.where(is_finite, gaps.pack(y, jnp.nan), jnp.nan))
     is_inside = jnp.arange(y.shape[-1]) < gaps.size

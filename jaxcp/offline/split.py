@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float
 from jaxcp import scales
 from jaxcp.core import checks
 from jaxcp.core.batching import over_rows
-from jaxcp.core.schedules import Schedule, Score, Terms, counter_type, run_kernel
+from jaxcp.core.schedules import MIN, Schedule, Score, Terms, counter_type, run_kernel
 from jaxcp.costs import Cost, Mean, as_cost
 from jaxcp.offline.costed import batch_shape_of, checked_series, gains_under, lay_out
 
@@ -69,14 +69,15 @@ class Search(NamedTuple):
         return whole & (jnp.minimum(count, self.window) >= 2 * self.min_size)
 
     def gain(self, count: Array, observed: Array, total: Array, size: Array) -> Array:
-        """The gain of starting a segment of `size` points whose centred values sum to `total`."""
+        """The gain of a last segment of `size` centred points that sum to `total`; negative if not allowed."""
         longest = (jnp.minimum(count, self.window) - self.min_size).astype(size.dtype)
         allowed = observed & (size >= jnp.asarray(self.min_size, size.dtype)) & (size <= longest)
         if self.direction != "both":
             total = jnp.maximum(total, 0) if self.direction == "up" else jnp.minimum(total, 0)
         after, before = size.astype(total.dtype), (count.astype(size.dtype) - size).astype(total.dtype)
-        weight = count.astype(total.dtype) / jnp.where(allowed, after * before, 1)
-        return jnp.where(allowed, total * total * weight, -jnp.inf)
+        # The sign carries the mask, which XLA would otherwise work out again in every pass.
+        weight = jnp.maximum(count, 1).astype(total.dtype) / jnp.where(allowed, after * before, -1)
+        return total * total * weight + MIN.combine(jnp.zeros_like(weight), weight)
 
 
 def _walk(moments: scales.Moments, search: Search, y: Array) -> tuple[Terms, Score]:
@@ -89,7 +90,8 @@ def _walk(moments: scales.Moments, search: Search, y: Array) -> tuple[Terms, Sco
 
 def _gains_kernel(schedule: Schedule, y: Array, search: Search) -> Array:
     moments = scales.moments_kernel(schedule, y)
-    gains = schedule.scores(*_walk(moments, search, y), y) * moments.span * moments.span
+    gains = schedule.scores(*_walk(moments, search, y), y)
+    gains = jnp.where(gains < 0, -jnp.inf, gains * moments.span * moments.span)
     judged = (moments.finite | (moments.size == 0)) & checks.COUNT.holds(search.min_size)
     return jnp.where(judged, gains, jnp.nan)
 

@@ -11,6 +11,7 @@ from jaxtyping import ArrayLike
 from jaxcp.bayes.problem import Hazard, choose_model, hazard_table
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Filter, Runs, advance, summarise
 from jaxcp.core import checks
+from jaxcp.core.gaps import Gaps
 from jaxcp.core.pytrees import static
 from jaxcp.models import Model
 from jaxcp.models.normal import GaussianModel
@@ -104,11 +105,9 @@ def bocd(
         point_shape = (num_channels or 0,)
     model = model.broadcast(point_shape)
     if history is not None:
-        packed = jnp.take_along_axis(history, jnp.argsort(jnp.isnan(history), -1, stable=True), -1)
-        model = model.with_defaults(
-            packed,
-            jnp.ones((num_covariates, history.shape[-1])) * (packed == packed).all(range(history.ndim - 1)),
-        )
+        gaps = Gaps.of(history)
+        covariates = gaps.pack(jnp.ones((num_covariates, history.shape[-1])), 0)
+        model = model.with_defaults(gaps.pack(history, jnp.nan), covariates)
         if not isinstance(proper := model.is_proper(), jax.core.Tracer) and not proper:
             raise ValueError("warm_up must hold at least two finite points that differ, and no infinity")
     if unset := model.unset():

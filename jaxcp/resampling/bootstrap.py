@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs, scales
 from jaxcp.core import checks
-from jaxcp.core.batching import over_batch
+from jaxcp.core.batching import at_least, over_batch
 from jaxcp.core.gaps import Gaps
 from jaxcp.core.random import random_words, unit_interval
 from jaxcp.offline.split import Direction, Search, scaled_split
@@ -80,18 +80,14 @@ def _checked(y: Any, num_resamples: int, alpha: Any) -> Array:
     checks.check_static_count(num_resamples=num_resamples)
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(y.shape[:-1], alpha=alpha)
-    return (
-        jnp.pad(y, [(0, 0)] * (y.ndim - 1) + [(0, 8 - y.shape[-1])], constant_values=jnp.nan)
-        if y.shape[-1] < 8
-        else y
-    )
+    return at_least(8, y)  # room for the running medians
 
 
 def _bootstrap(
     key: Array, y: Array, options: Any, statistic: _Statistic, count: int, is_gate: bool
 ) -> tuple[Array, Array, Array, Array]:
     """Each series' statistic, its resamples', the p-value, and whether the series varies."""
-    lanes = min(_LANES, count + 1)
+    lanes = _LANES if count >= _LANES // 2 else _LANES // 2  # fewer would not vectorise
     num_chunks, shape = math.ceil((count + 1) / lanes), (resample_length(y.shape[-1]), lanes)
     bounds = (_LOWEST_NULL_PHI, HIGHEST_PHI) if is_gate else (-HIGHEST_SINGLE_PHI, HIGHEST_SINGLE_PHI)
 
@@ -138,7 +134,7 @@ def _bootstrap(
 
 
 def _standardised(y: Array) -> tuple[Array, Array, Array]:
-    gaps = Gaps.of(y == y)
+    gaps = Gaps.of(y)
     is_finite = ~jnp.isinf(y).any()
     packed = jnp.where(is_finite, gaps.pack(y, 0), 0)
     # The level and the unit come from running medians, so that no spike, however large, costs digits.

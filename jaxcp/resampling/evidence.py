@@ -36,16 +36,21 @@ def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
     )[1]
 
 
-def _single_change(z: Array, size: Array, search: Search) -> Array:
-    """A mask with the best split of each column, if it has one."""
-    gapped = jnp.where(inside(size, z), z, jnp.nan)
-    gain, location = Sequential.best(
-        lambda value: (jnp.where(value == value, value, 0), (value == value).astype(z.dtype)),
-        lambda value, total, count: search.gain(size, value == value, total, count),
-        gapped,
-        1 - 1e-6,
-    )
-    return (jnp.arange(len(z))[:, None] == location) & (gain > 0)
+def _single_step(z: Array, size: Array, search: Search) -> Array:
+    """The two means of each column's best split; zeros if it has none."""
+
+    def best(z: Array, size: Array, search: Search) -> tuple[Array, Array]:
+        return Sequential.best(
+            lambda value: (jnp.where(value == value, value, 0), (value == value).astype(z.dtype)),
+            lambda value, total, count: search.gain(size, value == value, total, count),
+            z,
+            1 - 1e-6,
+        )
+
+    gain, location = fused(best)(jnp.where(inside(size, z), z, jnp.nan), size, search)
+    is_after = jnp.arange(len(z), dtype="int32")[:, None] >= location
+    total = jnp.where(is_after & (gain > 0), z, 0).sum(0)
+    return jnp.where(is_after, total / jnp.maximum(size - location, 1), -total / jnp.maximum(location, 1))
 
 
 def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
@@ -54,15 +59,14 @@ def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
 
 
 def one_change(z: Array, size: Array, search: Search) -> Array:
+    """The evidence for the best split."""
     if search.cost is not None:
         return scaled_split(jnp.where(inside(size, z), z, jnp.nan).T, search, "sd").statistic
-    fit = fused(lambda z, size, search: _segment_means(z, _single_change(z, size, search), size))(
-        z, size, search
-    )
-    return _gain_of(fit, z, size, HIGHEST_SINGLE_PHI)
+    return _gain_of(_single_step(z, size, search), z, size, HIGHEST_SINGLE_PHI)
 
 
 def any_change(z: Array, size: Array, _: Any) -> Array:
+    """The evidence for the best of a split, a trend and two segmentations."""
     count = jnp.maximum(size, 2).astype(z.dtype)
     # Heavy tails make chance clusters, which short segments would fit.
     kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, 1e-30)
@@ -77,18 +81,13 @@ def any_change(z: Array, size: Array, _: Any) -> Array:
         / count
     )
 
-    def search(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
-        def exact(penalty: Array) -> Array:
-            return trace_back(
-                size, starts_by_stop(pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)[0], _MIN_SIZE)
-            )
+    def exact(penalty: Array) -> tuple[Array, Array]:
+        level, _ = pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)
+        is_change = trace_back(size, starts_by_stop(level, _MIN_SIZE))
+        return is_change, _segment_means(z, is_change, size)
 
-        masks = jnp.concatenate(
-            [_single_change(z, size, Search.checked(_MIN_SIZE))[None], lax.map(exact, penalties)]
-        )
-        return masks, lax.map(lambda mask: _segment_means(z, mask, size), masks)
-
-    masks, fits = fused(search)(z, size, penalty * variances)
-    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 1), (0, 0)))
-    gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), jnp.concatenate([fits, trend[None]]))
+    masks, fits = fused(partial(lax.map, exact))(penalty * variances)
+    fits = jnp.concatenate([fits, _single_step(z, size, Search.checked(_MIN_SIZE))[None], trend[None]])
+    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 2), (0, 0)))
+    gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), fits)
     return (gains - penalty * extra_changes).max(0)

@@ -12,17 +12,18 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
 from jaxcp.core import checks
-from jaxcp.core.batching import filled, in_chunks, over_batch, over_rows
+from jaxcp.core.batching import at_least, filled, in_chunks, over_batch, over_rows, take
 from jaxcp.core.callables import Traceable, apply_statistic
 from jaxcp.core.fusion import fused
 from jaxcp.core.gaps import Gaps
-from jaxcp.core.schedules import LANES, Parallel, Schedule, Sequential, counter_type
+from jaxcp.core.schedules import Parallel, Schedule, Sequential, counter_type
 from jaxcp.costs import Cost
 from jaxcp.offline.costed import batch_shape_of, checked_series
 from jaxcp.offline.split import Direction, Search, best_gain, scaled_split
 from jaxcp.resampling.grid import PermutationGrid, permutation_grid
 from jaxcp.resampling.result import Significance, share_of, significance
 
+_CACHED_POINTS = 2**15
 _CPU_CHUNK_POINTS = 2**17
 _GPU_CHUNK_POINTS = 2**25
 
@@ -61,8 +62,7 @@ def permutation_test(
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(batch_shape_of(y, cost), alpha=alpha)
     search = Search.checked(min_size, window, direction, cost)
-    if y.shape[-1] == 0:
-        y = filled(y, np.nan, (*y.shape[:-1], 1))
+    y = at_least(1, y)
     if statistic is None:
         return (_test_gain if search.cost is None else _test_cost)(key, y, search, alpha, num_permutations)
     checks.check_callable("of a series", statistic=statistic)
@@ -80,7 +80,7 @@ def _test_gain(key: Array, y: Array, search: Search, alpha: Array, num_permutati
     def count(rows: Any, shared: Any) -> Array:
         key, search = shared
         grid = permutation_grid(key, y.shape[-1], num_permutations)
-        on_cpu = fused(partial(_count_gains, Sequential, LANES * y.shape[-1]))
+        on_cpu = fused(partial(_count_gains, Sequential, _CACHED_POINTS))
         on_gpu = partial(_count_gains, Parallel, _GPU_CHUNK_POINTS)
         return lax.platform_dependent(rows, grid, search, cpu=on_cpu, default=on_gpu)
 
@@ -138,7 +138,7 @@ def _test_own(
 
         def count_with(arrange: Callable[[Array], Array]) -> Array:
             def table_statistic(table: Array, order: Array) -> Array:
-                return apply_statistic(statistic.value, arrange(_take_rows(table, order).T))
+                return apply_statistic(statistic.value, arrange(take(table, order).T))
 
             return _count_reaching(table_statistic, series, bar, grid)
 
@@ -181,7 +181,7 @@ def _test_cost(key: Array, y: Array, search: Search, alpha: Array, num_permutati
 def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: PermutationGrid) -> Array:
     """For each row, the permutations whose statistic is not below `bar`. A NaN counts against a change."""
     width, n = grid.first.shape
-    table = _take_rows(rows.T, grid.first.T).reshape(n, -1)
+    table = take(rows.T, grid.first.T).reshape(n, -1)
     bars = jnp.tile(bar, width)
 
     def add_row(counts: Array, cells: tuple[Array, Array]) -> tuple[Array, None]:
@@ -192,13 +192,9 @@ def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: P
     return lax.scan(add_row, start, (grid.second, grid.counts))[0].reshape(width, -1).sum(0, dtype="int32")
 
 
-def _take_rows(table: Array, order: Array) -> Array:
-    return table.at[order].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-
 def _with_gaps_of(original: Array, shuffled: Array) -> Array:
     """The observed values of `shuffled`, in their order, at the places where `original` is observed."""
-    return Gaps.of(original == original).unpack(Gaps.of(shuffled == shuffled).pack(shuffled, 0), jnp.nan)
+    return Gaps.of(original).unpack(Gaps.of(shuffled).pack(shuffled, 0), jnp.nan)
 
 
 def _lowered_for_ties(statistic: Array, y: Array) -> Array:

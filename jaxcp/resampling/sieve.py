@@ -9,6 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.core.batching import take
 from jaxcp.core.fusion import fused
 
 _ORDER = 4
@@ -61,10 +62,8 @@ def fit_sieve(z: Array, size: Array, lowest: float, highest: float) -> Sieve:
     first = jnp.clip(partials[0] + (1 + 4 * partials[0]) / count, (odds - 1) / (odds + 1), highest)
     fitted, simulated = partials[0][None], first[None]
     for partial, bias in zip(partials[1:], (_SECOND_LAG_BIAS, 0, 0)):
-        fitted, simulated = (
-            _extended(fitted, partial),
-            _extended(simulated, jnp.minimum(partial + bias / count, 0.95)),
-        )
+        fitted = _extended(fitted, partial)
+        simulated = _extended(simulated, jnp.minimum(partial + bias / count, 0.95))
     shocks = z - (fitted[:, None] * lagged).sum(0)
     return Sieve(simulated, centred(shocks.at[0].multiply(jnp.sqrt(unexplained)), size), size)
 
@@ -79,17 +78,18 @@ def resample(sieve: Sieve, uniform: Array, spikes: Array | None = None) -> Array
 
         return lax.scan(step, (jnp.zeros_like(shocks[0]),) * _ORDER, shocks)[1][_BURN_IN:]
 
-    picks = jnp.clip((uniform * sieve.size).astype("int32"), 0, jnp.maximum(sieve.size - 1, 0))
+    def pick(uniform: Array, size: Array, largest: Array) -> Array:
+        # One shock may decide the statistic, and a third of plain resamples would lack it.
+        picks = jnp.minimum((uniform * size).astype("int32"), jnp.maximum(size - 1, 0))
+        return jnp.where(
+            jnp.arange(len(picks), dtype="int32")[:, None] == _BURN_IN + picks[0], largest, picks
+        )
 
-    # One shock may decide the statistic, and a third of plain resamples would lack it.
     largest = jnp.argmax(jnp.abs(sieve.shocks if spikes is None else sieve.shocks + spikes)).astype("int32")
-    picks = jnp.where(jnp.arange(len(picks))[:, None] == _BURN_IN + picks[0], largest, picks)
+    picks = fused(pick)(uniform, sieve.size, largest)  # inside a gather, it would not vectorise
 
-    def picked(values: Array) -> Array:
-        return values.at[picks].get(mode="promise_in_bounds", wrap_negative_indices=False)
-
-    series = fused(colour)(sieve.coefficients, picked(sieve.shocks))
-    return series if spikes is None else series + picked(spikes)[_BURN_IN:]
+    series = fused(colour)(sieve.coefficients, take(sieve.shocks, picks))
+    return series if spikes is None else series + take(spikes, picks[_BURN_IN:])
 
 
 def resample_length(n: int) -> int:

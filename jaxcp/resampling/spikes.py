@@ -15,9 +15,8 @@ def spike_reach(z: Any, size: Any) -> Any:
     squares = xp.where(xp.arange(1, len(z)) < size, xp.diff(z) ** 2, 0)
     count = xp.maximum(size - 1, 1)
     plain, num_moves = squares.sum() / count, (squares > 0).sum()
-    variance = (
-        4 * ((squares ** (1 / 16)).sum() / xp.maximum(num_moves, 1)) ** 16
-    )  # a start that spikes barely move
+    # A start that spikes barely move.
+    variance = 4 * ((squares ** (1 / 16)).sum() / xp.maximum(num_moves, 1)) ** 16
     for _ in range(_CAPPING_ROUNDS):  # each takes more out of steps and spikes
         variance = xp.minimum(squares, REACH**2 * variance).sum() / count
     # Where nearly all neighbours tie, the few that don't are the noise.

@@ -6,7 +6,7 @@ the result says whether rounding could have changed it.
 
 import itertools
 import math
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -54,7 +54,7 @@ def by_prefix_sums(
         entries = jnp.concatenate([lower, top[None]])
 
     def trace(count: Array) -> tuple[Array, Array]:
-        def step(carry: tuple[Array, ...]) -> tuple[Array, ...]:
+        def step(carry: Any) -> Any:
             stop, count, is_change, is_close = carry
             length, total = (stop - time).astype(entries.dtype), series.sums - at(series.sums, stop)
             costs = jnp.where(length >= min_size, at(entries, count) - total * total / length, jnp.inf)
@@ -82,7 +82,8 @@ def _entries(
     lengths = jnp.arange(-width, width, dtype="int32").astype(sums.dtype)
     inverses = jnp.where(lengths >= min_size, 1 / lengths, jnp.nan)  # NaN loses every comparison
     stages = min(max(n // _STOPS_A_STAGE, 1), _MOST_STAGES)
-    settled, best, beyond = [], best[:width], best[width:]
+    settled: list[Array] = []
+    best, beyond = best[:width], best[width:]
     for first, last in itertools.pairwise(8 * round(width * k / stages / 8) for k in range(stages + 1)):
 
         def step(carry: tuple[Array, Array], index: Array, first: int = first) -> tuple[tuple, None]:

@@ -1,10 +1,11 @@
 """The dynamic programmes behind `segment`.
 
-Each gives the changes of packed series as `[series, counts, n]`. With a penalty, `counts` is None and that axis has one entry.
+Each gives the changes of packed series as `[series, counts, n]`. With a penalty, `counts` is None and that
+axis has one entry.
 """
 
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
@@ -43,7 +44,7 @@ def _by_count(size: Array, starts: Array, counts: range) -> Array:
 
 
 def _pruned(row: Any, min_size: int, counts: range | None, slots: int) -> tuple[Array, Array]:
-    """The changes of one series, and whether it outgrew the slots."""
+    """The changes of `y[n]` or of columns `y[n, lanes]`, and whether each outgrew the slots."""
     y, size, penalty = row
     level, overflowed = pruned_level(y, size, min_size, slots, penalty + (jnp.inf if counts else 0))
     if counts is None:
@@ -55,7 +56,8 @@ def _pruned(row: Any, min_size: int, counts: range | None, slots: int) -> tuple[
 
     starts, overflows = lax.scan(add_change, level, length=counts[-1])[1]
     starts = jnp.concatenate([jnp.zeros_like(level.start)[None], starts])
-    return _by_count(size, starts, counts), overflows.any()
+    by_count = partial(_by_count, counts=counts)
+    return (by_count if y.ndim == 1 else jax.vmap(by_count, -1, -1))(size, starts), overflows.any(0)
 
 
 def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Array:
@@ -64,7 +66,7 @@ def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | 
     tiers = [*(slots for slots in _SLOTS if 3 * slots < n), 32 * math.ceil((n + 1) / 32)]
     pruned = [partial(_pruned, min_size=min_size, counts=counts, slots=slots) for slots in tiers]
 
-    def in_turn(ways: list[Callable[..., Any]], rows: Any, results: Any) -> Array:
+    def in_turn(ways: Sequence[Callable[..., Any]], rows: Any, results: Any) -> Array:
         def retry(pair: Any) -> Array:
             row, result = pair
             for way in ways:
@@ -78,14 +80,17 @@ def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | 
             return fused(lambda rows: in_turn(pruned[1:], rows, lax.map(pruned[0], rows)))(rows)
 
         def quickly(pair: Any) -> tuple[Array, Array]:
-            return by_prefix_sums(*pair, n, min_size, counts)
+            return by_prefix_sums(pair[0], pair[1], n, min_size, counts)
 
         sums = jax.vmap(summed)(*rows[:2])
         return fused(lambda rows, sums: in_turn(pruned, rows, lax.map(quickly, (sums, rows[2]))))(rows, sums)
 
     def on_gpu(rows: Any) -> Array:
-        found, overflowed = results = jax.vmap(pruned[0])(rows)
-        return lax.cond(overflowed.any(), lambda: in_turn(pruned[1:], rows, results), lambda: found)
+        by_time, overflowed = pruned[0]((rows[0].T, *rows[1:]))
+        found = jnp.moveaxis(by_time, -1, 0)
+        return lax.cond(
+            overflowed.any(), lambda: in_turn(pruned[1:], rows, (found, overflowed)), lambda: found
+        )
 
     return lax.platform_dependent(rows, cpu=on_cpu, default=on_gpu)
 
@@ -122,4 +127,4 @@ def _quadratic(series: Costed, penalty: Array, min_size: int, counts: range | No
 
 def for_any_cost(rows: Costed, penalty: Array, min_size: int, counts: range | None) -> Array:
     """Every start for every stop, in n² steps."""
-    return each_row(lambda row: _quadratic(*row, min_size, counts), (rows, penalty))
+    return each_row(lambda row: _quadratic(row[0], row[1], min_size, counts), (rows, penalty))

@@ -1,5 +1,6 @@
 """Segmentations by penalty, by count, and along the path of penalties."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import Any, NamedTuple
@@ -14,6 +15,7 @@ from jaxcp import costs
 from jaxcp.core import checks
 from jaxcp.core.batching import in_chunks, like_batch, over_batch
 from jaxcp.core.fusion import fused
+from jaxcp.core.gaps import Gaps
 from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, lay_out, running_costs
 from jaxcp.segmentation import programs
 from jaxcp.segmentation.seeded import seeded
@@ -157,20 +159,15 @@ def _segment(
             & (series.gaps.size[:, None] >= fewest_points)
             & jnp.isfinite(costs)
         )
-        masks = jax.vmap(lambda gaps, mask: gaps.unpack(mask, False))(series.gaps, masks & valid[..., None])[
-            ..., :n
-        ]
+        masks = jax.vmap(Gaps.unpack, (0, 0, None))(series.gaps, masks & valid[..., None], False)[..., :n]
         found = Segmentation(
             masks, jnp.where(valid, masks.sum(-1, dtype="int32"), -1), jnp.where(valid, costs, jnp.nan), valid
         )
         return found if is_path else jax.tree.map(lambda leaf: leaf[:, 0], found)
 
     def in_cache(rows: tuple[Array, Array], cost: costs.Cost) -> Segmentation:
-        size = (
-            64 * max(_CPU_CHUNK_POINTS // (64 * n or 1), 1)
-            if jax.default_backend() == "cpu"
-            else len(rows[0])
-        )
+        size = 64 * math.ceil(_CPU_CHUNK_POINTS / 64 / max(n, 1))
+        size = size if jax.default_backend() == "cpu" else len(rows[0])
         return in_chunks(lambda chunk: solve(fused(total), chunk, cost), rows, size)
 
     total = jax.vmap(jax.vmap(_total_cost, (None, 0)))

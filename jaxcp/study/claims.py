@@ -118,7 +118,10 @@ def _(rows: list[Row]) -> Verdict:
     mixed, near, anywhere = (
         100 * fmean(row[m] for row in long) for m in ("as_published", "power", "power_anywhere")
     )
-    evidence = f"{mixed:.1f} points as published. Like with like, {near:.1f} in power and {anywhere:.1f} in power_anywhere."
+    evidence = (
+        f"{mixed:.1f} points as published. Like with like, "
+        f"{near:.1f} in power and {anywhere:.1f} in power_anywhere."
+    )
     return min(mixed, near, anywhere) > 5, evidence
 
 

@@ -107,10 +107,8 @@ class Experiments:
         self, detectors: Any, noises: Any, lengths: Any, reps: int, nulls: int = 0, **options: Any
     ) -> Comparison:
         if self.quick:
-            reps, nulls = (
-                max(min(reps, 1000), math.ceil(reps * 2 * _QUICK_SHARE)),
-                math.ceil(nulls * _QUICK_SHARE),
-            )
+            reps = max(min(reps, 1000), math.ceil(reps * 2 * _QUICK_SHARE))
+            nulls = math.ceil(nulls * _QUICK_SHARE)
         return compare(
             self.key,
             detectors,

@@ -26,7 +26,7 @@ _CALIBRATION, _EVALUATION = 0, 1  # two independent streams of draws
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Comparison(tables.RowResult):
+class Comparison(tables.Tabular):
     """Error rates for each noise, length and detector. Standard errors include the threshold's."""
 
     rows: list[tables.Row]
@@ -34,6 +34,9 @@ class Comparison(tables.RowResult):
     `num_invalid`, the scored series that the detector could not judge. The rates leave those out."""
     differences: list[tables.Row]
     """For each pair in a cell, `detector` minus `baseline` in the three rates, with paired `_se`s."""
+
+    def _table(self) -> tuple[list[tables.Row], None]:
+        return self.rows, None
 
 
 class _Uncalibrated(NamedTuple):

@@ -27,13 +27,16 @@ _WIDEST_BLOCK = 4096
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class SweepResult(tables.RowResult):
+class SweepResult(tables.Tabular):
     """The mean of each metric in each cell."""
 
     rows: list[tables.Row]
     """The cell's values, then `metric`, `mean`, `std_error`, `num_valid` and `num_invalid`."""
     samples: dict[str, np.ndarray] | None
     """With `keep=True`, each metric's replications as `[*grid axes, num_reps]`; NaN where not valid."""
+
+    def _table(self) -> tuple[list[tables.Row], None]:
+        return self.rows, None
 
 
 class _Cell(NamedTuple):

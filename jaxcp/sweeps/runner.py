@@ -1,11 +1,8 @@
 """The loop that sweeps and comparisons share: simulate a chunk, add it to the totals, save."""
 
-import collections
 import math
-import os
 import sys
 from collections.abc import Callable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -21,7 +18,6 @@ from jaxcp.sweeps.checkpoint import Checkpoint, Totals
 MOST_REPS = 2**31 - 2**27  # leaves room for the last chunk in a 32-bit index
 _QUIET_SECONDS = 2
 _SAMPLE_SIZE = 64
-_BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
 
 Outcomes = dict[str, np.ndarray]  # one entry a replication on axis 0
 
@@ -66,9 +62,6 @@ class Runner:
                 np.array([done % 2**31 for done in (len(checkpoint.done), sum(checkpoint.done.values()))]),
                 "checkpoint must be on a file system that all processes share.",
             )
-        # One CPU device runs one program at a time for each thread that calls it.
-        self._threads = _num_cores() if devices.is_cpu(self.mesh) and self.mesh.size == 1 else 1
-        self._pool = ThreadPoolExecutor(self._threads)
         self._bar = tqdm(
             total=total_reps,
             initial=sum(checkpoint.done.values()),
@@ -84,7 +77,6 @@ class Runner:
         return self
 
     def __exit__(self, error_type: Any, *_: Any) -> None:
-        self._pool.shutdown(cancel_futures=True)
         self._bar.close()
         # After an error the totals may hold half a chunk, so the last save stands.
         if error_type is None:
@@ -115,38 +107,20 @@ class Runner:
             raise self._checkpoint.mismatch("function: its first results differ")
         self._is_verified = True
 
-    def _blocks_per_chunk(self, stage: Stage) -> int:
-        if self._chunk_size is not None:
-            wanted = self._chunk_size // (stage.block_size * self.mesh.size)
-        elif devices.is_cpu(self.mesh):
-            wanted = 1 if self.mesh.size == 1 else _BLOCKS_PER_CPU
-        else:
-            wanted = devices.BLOCKS_PER_GPU
-        needed = math.ceil(stage.num_reps / (stage.block_size * self.mesh.size))
-        return self.mesh.size * max(1, min(wanted, needed))
-
     def _chunks(self, stage: Stage, done: int) -> Iterator[tuple[int, Outcomes]]:
-        offsets = np.arange(self._blocks_per_chunk(stage), dtype=np.uint32) * np.uint32(stage.block_size)
-        with_x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+        wanted = None if self._chunk_size is None else self._chunk_size // stage.block_size
+        count = devices.blocks_per_chunk(self.mesh, math.ceil(stage.num_reps / stage.block_size), wanted)
+        offsets = np.arange(count, dtype=np.uint32) * np.uint32(stage.block_size)
 
         def simulate(first: int) -> tuple[int, Outcomes]:
-            with jax.enable_x64(with_x64):  # a caller's context does not reach other threads
-                arrays = stage.simulate(devices.scatter(self.mesh, offsets + np.uint32(first)))
+            arrays = stage.simulate(devices.scatter(self.mesh, offsets + np.uint32(first)))
             host = {name: np.asarray(array) for name, array in arrays.items()}
             return first, {
                 name: a.reshape(-1, *a.shape[2:])[: stage.num_reps - first] for name, a in host.items()
             }
 
         firsts = range(done, stage.num_reps, len(offsets) * stage.block_size)
-        if firsts:
-            yield simulate(firsts[0])  # compiles once, on the caller's thread
-        pending: collections.deque[Future[tuple[int, Outcomes]]] = collections.deque()
-        for first in firsts[1:]:
-            pending.append(self._pool.submit(simulate, first))
-            if len(pending) > self._threads:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        return devices.on_threads(simulate, firsts, devices.num_threads(self.mesh))
 
 
 def _agree(saved: np.ndarray, fresh: np.ndarray) -> bool:
@@ -155,7 +129,3 @@ def _agree(saved: np.ndarray, fresh: np.ndarray) -> bool:
     if saved.shape[1:] != fresh.shape[1:]:
         return False
     return bool(np.isclose(saved[:count], fresh[:count], rtol=1e-3, atol=1e-6, equal_nan=True).mean() >= 0.98)
-
-
-def _num_cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -75,10 +75,8 @@ def hash_lanes(var_tree: Array, split_tree: Array) -> tuple[Array, Array]:
     split = split_tree.astype(jnp.uint32)
     var = jnp.where(split != 0, var_tree.astype(jnp.uint32), 0)
     terms = _terms((var << 16) | (split & 0xFFFF), 0)
-    if not {var_tree.dtype.name, split_tree.dtype.name} <= {
-        "uint8",
-        "uint16",
-    }:  # else the upper halves are zero
+    has_upper_halves = not {var_tree.dtype.name, split_tree.dtype.name} <= {"uint8", "uint16"}
+    if has_upper_halves:
         terms = jax.tree.map(jnp.add, terms, _terms((var >> 16 << 16) | (split >> 16), 1))
     # One reduction over both lanes reads the trees once.
     zero = np.uint32(0)

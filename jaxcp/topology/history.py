@@ -33,7 +33,8 @@ class TopologyHistory:
         shape = np.shape(self.hashes)
         if len(shape) != 3 or self.hashes.dtype.kind not in "iu":
             raise ValueError(
-                f"hashes must be integers of shape [chains, iterations, trees], got {np.asarray(self.hashes).dtype}{list(shape)}"
+                "hashes must be integers of shape [chains, iterations, trees], "
+                f"got {np.asarray(self.hashes).dtype}{list(shape)}"
             )
         for name in ("internal_node_count", *(() if self.accepted is None else ("move_type", "accepted"))):
             if np.shape(getattr(self, name)) != shape:

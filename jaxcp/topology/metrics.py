@@ -57,10 +57,8 @@ def summarise(source: Any) -> TreeSummary:
         distinct[chain] = 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1)
     moves = np.full((chains, trees, 4), np.nan)
     if source.accepted is not None:
-        accepted, proposed = (
-            source.accepted[kept].astype(bool, copy=False),
-            (source.move_type[kept] == kind for kind in (GROW, PRUNE)),
-        )
+        accepted = source.accepted[kept].astype(bool, copy=False)
+        proposed = (source.move_type[kept] == kind for kind in (GROW, PRUNE))
         moves = np.stack(
             [_count(which) for of_kind in proposed for which in (of_kind, of_kind & accepted)], -1
         )

@@ -62,7 +62,7 @@ class Tracker:
     capacity: int = dataclasses.field(metadata={"static": True})
 
     def init(self, var_tree: ArrayLike, split_tree: ArrayLike) -> TrackerState:
-        """Start from the sampler's initial trees, `[chains, trees, nodes]` or `[trees, nodes]`. They are not counted."""
+        """Start from the initial trees, `[chains, trees, nodes]` or `[trees, nodes]`. They are not counted."""
         lo, hi = hash_lanes(*as_trees(var_tree, split_tree))
         if lo.ndim not in (1, 2):
             raise ValueError(
@@ -134,11 +134,9 @@ def _step(
     tracker: Tracker, state: TrackerState, trees: tuple[Array, Array], moves: Any
 ) -> tuple[TrackerState, TrackerInfo]:
     lo, hi = hash_lanes(*trees)
-    changed, counts, old = (
-        (lo != state.lo) | (hi != state.hi),
-        state.steps >= tracker.burnin_iters,
-        state.tally,
-    )
+    changed = (lo != state.lo) | (hi != state.hi)
+    counts = state.steps >= tracker.burnin_iters
+    old = state.tally
     run = jnp.where(changed, 0, old.run) + counts
     made: Any = 0
     if moves is not None:

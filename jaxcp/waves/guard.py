@@ -78,7 +78,8 @@ def wave_test(
     y, labels = checks.as_series(y), cell if isinstance(cell, Array) else np.asarray(cell)
     if y.ndim < 2 or labels.dtype.kind not in "iu" or labels.shape[-1:] != y.shape[-2:-1]:
         raise ValueError(
-            f"y must be [..., geos, periods] and cell integers [..., geos]; got {y.shape} and {labels.dtype}{list(labels.shape)}"
+            "y must be [..., geos, periods] and cell integers [..., geos]; "
+            f"got {y.shape} and {labels.dtype}{list(labels.shape)}"
         )
     if y.shape[-1] > MOST_PERIODS:
         raise ValueError(

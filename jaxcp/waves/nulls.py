@@ -37,10 +37,10 @@ def by_relabelling(
     wave: Residuals, is_active: Array, members: Array, relabelled: Array
 ) -> tuple[Array, Array]:
     """Each cell's statistic, and how many relabellings reach the largest."""
-    spans = windows(wave.values.shape[1])
+    contrast, discount = windows(wave.values.shape[1])
     values = _centred(wave, is_active)
-    variance = masked_mean(_product(values, spans.contrast.astype(values.dtype)) ** 2, is_active[:, None], 0)
-    contrast = (spans.contrast * spans.discount).astype(values.dtype) * lax.rsqrt(variance + 1e-6)
+    variance = masked_mean(_product(values, contrast.astype(values.dtype)) ** 2, is_active[:, None], 0)
+    contrast = (contrast * discount).astype(values.dtype) * lax.rsqrt(variance + 1e-6)
     statistics = jnp.abs(_product(_product(members, values), contrast)).max(-1)
     sums = _product(relabelled.reshape(-1, len(values)), values)
     null = jnp.abs(_product(sums, contrast)).reshape(len(relabelled), -1).max(-1)
@@ -49,15 +49,13 @@ def by_relabelling(
 
 def over_time(wave: Residuals, is_active: Array, members: Array, orders: Array) -> tuple[Array, Array]:
     """The same, by shuffling the periods of all geos alike, after taking out their common autocorrelation."""
-    spans = windows(wave.values.shape[1], shortest_passing=2)
+    contrast, discount = windows(wave.values.shape[1], shortest_passing=2)
     values = _centred(wave, is_active)
-    series, contrast = _product(members, values), (spans.contrast * spans.discount).astype(values.dtype)
+    series, contrast = _product(members, values), (contrast * discount).astype(values.dtype)
     statistics = jnp.abs(_product(series, contrast)).max(-1)
 
-    (phi, sd), time = (
-        _autocorrelation(values, wave.observed & is_active[:, None]),
-        jnp.arange(values.shape[1]),
-    )
+    phi, sd = _autocorrelation(values, wave.observed & is_active[:, None])
+    time = jnp.arange(values.shape[1])
     lag = time[None] - time[:, None]
     entry = jnp.where(time == 0, 1, jnp.sqrt(1 - phi**2))
     colour = jnp.where(lag >= 0, phi ** jnp.abs(lag), 0) * entry[:, None]

@@ -1,23 +1,15 @@
 """The stretches of periods that a shock might occupy."""
 
-from typing import NamedTuple
-
 import numpy as np
 
 _PASSING_DISCOUNT = 0.85  # passing shocks have many more shapes than lasting ones, and would drown them
 
 
-class Windows(NamedTuple):
-    """Periods `start` to `end - 1`. A window that reaches the last period is a lasting shock."""
+def windows(num_periods: int, shortest_passing: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    """Every lasting shock, and passing ones on a grid that coarsens with their length.
 
-    start: np.ndarray
-    end: np.ndarray
-    contrast: np.ndarray  # [periods, windows]: inside minus outside, of unit length
-    discount: np.ndarray
-
-
-def windows(num_periods: int, shortest_passing: int = 1) -> Windows:
-    """Every lasting shock, and passing ones on a grid that coarsens with their length."""
+    Returns each one's contrast `[periods, windows]`, inside minus outside and of unit length, and its discount.
+    """
     pairs = [(start, num_periods) for start in range(1, num_periods)]
     length = shortest_passing
     while length < num_periods - 1:
@@ -27,4 +19,4 @@ def windows(num_periods: int, shortest_passing: int = 1) -> Windows:
     time = np.arange(num_periods)[:, None]
     centred = ((time >= start) & (time < end)) - (end - start) / num_periods
     discount = np.where(end == num_periods, 1, _PASSING_DISCOUNT)
-    return Windows(start, end, centred / np.linalg.norm(centred, axis=0), discount)
+    return centred / np.linalg.norm(centred, axis=0), discount

@@ -11,9 +11,9 @@ from jaxcp.cli.reading.options import ReadOptions
 
 SAMPLE_LINES = 200
 _SEPARATORS = "\t;|,"  # the comma last, since it may be a decimal mark
-_MONTH = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
+MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Loose on purpose: it only has to tell a number or a date from a name.
-_VALUE = re.compile(rf"(?=.*\d)([\d\s.,:/+\-−'’()%$€£¥]|(?<=\d)[etzqw]|[ap]m\b|{_MONTH})+|[+-]?inf", re.I)
+_VALUE = re.compile(rf"(?=.*\d)([\d\s.,:/+\-−'’()%$€£¥]|(?<=\d)[etzqw]|[ap]m\b|{MONTH_NAME})+|[+-]?inf", re.I)
 _ONE_DECIMAL_COMMA = re.compile(r"\s*[+-]?[\d.]+(,\d+(e[+-]?\d+)?)?\s*", re.I)
 
 
@@ -84,9 +84,8 @@ def find_layout(sample: list[str], options: ReadOptions) -> Layout:
         )
     below = [line for line in rows if line > header]
     has_values = [any(map(_VALUE.fullmatch, rows[line])) for line in below[:2]]
-    first_line = (
-        below[1] if has_values == [False, True] and len(rows[below[0]]) > 1 else header + 1
-    )  # past a row of units
+    has_units = has_values == [False, True] and len(rows[below[0]]) > 1
+    first_line = below[1] if has_units else header + 1
     body = [rows[line] for line in below if line >= first_line]
     if not body:
         raise ValueError("it has a header but no rows")

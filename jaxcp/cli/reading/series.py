@@ -51,7 +51,8 @@ def read_series(path: str, options: ReadOptions, selection: Selection) -> tuple[
         for name in columns:
             if name != time and table.schema[name] == pl.String:
                 raise ValueError(
-                    f"column {name!r} must hold numbers, but it holds text such as {table.get_column(name).drop_nulls()[0]!r}"
+                    f"column {name!r} must hold numbers, "
+                    f"but it holds text such as {table.get_column(name).drop_nulls()[0]!r}"
                 )
         return (table[time_order(table.get_column(time), lines)] if time else table), time
 

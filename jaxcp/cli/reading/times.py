@@ -5,6 +5,7 @@ import re
 import numpy as np
 import polars as pl
 
+from jaxcp.cli.reading.layout import MONTH_NAME
 from jaxcp.cli.reading.numbers import NumberReader, tidy
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.sources import Block
@@ -30,7 +31,6 @@ _DATES = {
     "%b-%y": f"{_NAME}-{_SHORT}",
 }
 _CLOCK = r"(?:[\st,]+(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?)$"
-_MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+"
 
 
@@ -78,7 +78,7 @@ def _readings(text: pl.Series) -> dict[str, pl.Series]:
         .cast(pl.Int64)
         .cast(pl.Duration("us"))
     )
-    day = lower.str.replace(_CLOCK, "").str.replace(_WEEKDAY, "").str.replace(_MONTH_NAME, "-${1}-")
+    day = lower.str.replace(_CLOCK, "").str.replace(_WEEKDAY, "").str.replace(MONTH_NAME, "-${1}-")
     day = (
         day.str.replace(r"(\d)(st|nd|rd|th)\b", "${1}")
         .str.replace_all(r"[\s.,/'-]+", "-")
@@ -144,7 +144,9 @@ def time_order(times: pl.Series, lines: np.ndarray) -> np.ndarray:
     if distinct < len(ranks) and (2 * distinct <= len(ranks) or ((steps < 0).any() and (steps > 0).any())):
         row = int(np.setdiff1d(np.arange(len(ranks)), np.unique(ranks, return_index=True)[1])[0])
         raise ValueError(
-            f"column {times.name!r} has {distinct:,} distinct times in {len(ranks):,} rows (row {lines[row]} repeats one), so "
-            "the table may hold several series. Make one row of each batch with --reduce, or use jaxcp wave for a geo experiment"
+            f"column {times.name!r} has {distinct:,} distinct times in {len(ranks):,} rows (row "
+            f"{lines[row]} repeats one), so "
+            "the table may hold several series. Make one row of each batch with --reduce, "
+            "or use jaxcp wave for a geo experiment"
         )
     return np.arange(len(ranks))[::-1] if (steps <= 0).all() else np.argsort(ranks, kind="stable")

@@ -40,9 +40,8 @@ def describe(values: np.ndarray, like: tuple[list[int], bool] | None = None) -> 
     fit, spans = plain.fit(chosen.changes), segments_of(chosen)
 
     parameters = len(spans) * (1 + chosen.lines)
-    phi = np.minimum(
-        fit.phi + (1 + 3 * fit.phi) * parameters / n * (fit.phi > 0), 0.95
-    )  # fitting hides correlation
+    # Fitting hides some of the correlation.
+    phi = np.minimum(fit.phi + (1 + 3 * fit.phi) * parameters / n * (fit.phi > 0), 0.95)
     long_run = fit.sd**2 * (1 + phi) / (1 - phi)
     reach_of_interval = 1.96 + 3 * np.sqrt(1 / max(n - parameters, 1)) / (1 - phi)
     mean, slope, _ = plain.coefficients(*np.array(spans).T)

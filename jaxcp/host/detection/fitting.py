@@ -19,6 +19,7 @@ _STEEP = 3.0  # in noise sds; a trend that rises less can't be told from a step,
 _SMOOTH = 0.1
 _COARSE_SHARE = 0.08
 _MOST_CHANGES = 20_000
+_LONG = 10**5  # from here on, changes are refined once rather than at every step
 
 
 class Fit(NamedTuple):
@@ -76,10 +77,8 @@ class Sums:
         if self.lines:
             fitted += np.repeat(slope, np.diff(edges), 0) * np.arange(self.n)[:, None]
         left = self.z - fitted
-        squares, products = (
-            np.einsum("tc,tc->c", left, left) + 1e-14 * self.n,
-            np.einsum("tc,tc->c", left[1:], left[:-1]),
-        )
+        squares = np.einsum("tc,tc->c", left, left) + 1e-14 * self.n
+        products = np.einsum("tc,tc->c", left[1:], left[:-1])
         phi = np.clip(products / squares, 0, HIGHEST_PHI)
         unexplained = squares + phi**2 * (squares - left[0] ** 2 - left[-1] ** 2) - 2 * phi * products
         deviance = float(np.sum(self.n * np.log(unexplained) - np.log1p(-(phi**2))))
@@ -94,9 +93,8 @@ def _greedy_order(sums: Sums, least_gain: float) -> list[int]:
     """Seeded binary segmentation: changes from the strongest down."""
     found, length = [], sums.n
     while length >= 2 * sums.min_size:
-        starts = np.unique(np.linspace(0, sums.n - length, 2 * math.ceil(sums.n / length) - 1).astype(int))[
-            :, None
-        ]
+        count = 2 * math.ceil(sums.n / length) - 1
+        starts = np.unique(np.linspace(0, sums.n - length, count).astype(int))[:, None]
         splits = starts + np.arange(sums.min_size, length - sums.min_size + 1)
         gains = sums.gains(starts, splits, starts + length).sum(-1)
         found.append(
@@ -141,7 +139,7 @@ def _best_segmentation(sums: Sums, penalty: float) -> Fit | None:
     fits = sorted((score(sums.fit(sorted(order[:count]))), count) for count in counts)
     polished = (
         _pruned(sums, _refined(sums, sorted(order[:count])), penalty)
-        for _, count in fits[: 3 if sums.n < 10**5 else 1]
+        for _, count in fits[: 3 if sums.n < _LONG else 1]
     )
     return min(polished, key=score)
 
@@ -151,21 +149,20 @@ def _pruned(sums: Sums, changes: list[int], penalty: float) -> Fit:
     best, batch = sums.fit(changes), max(1, len(changes) // 8)
     while len(best.changes) > 1 and batch:
         edges = np.array([0, *best.changes, sums.n])
-        weakest = np.argsort(sums.gains(edges[:-2], edges[1:-1], edges[2:]).sum(1))[
-            : min(batch, len(best.changes) - 1)
-        ]
+        gains = sums.gains(edges[:-2], edges[1:-1], edges[2:]).sum(1)
+        weakest = np.argsort(gains)[: min(batch, len(best.changes) - 1)]
         weakest = weakest[~np.isin(weakest - 1, weakest)]  # of two neighbours, one may be needed
         kept = np.delete(best.changes, weakest).tolist()
-        trial = sums.fit(_refined(sums, kept) if sums.n < 10**5 else kept)
+        trial = sums.fit(_refined(sums, kept) if sums.n < _LONG else kept)
         if trial.deviance < best.deviance + penalty * len(weakest):
             best = trial
         else:
             batch //= 2
-    return best if sums.n < 10**5 else sums.fit(_refined(sums, best.changes))
+    return best if sums.n < _LONG else sums.fit(_refined(sums, best.changes))
 
 
 def _is_smooth(z: np.ndarray) -> bool:
-    """Whether the series is persistent and its successive moves agree. Under stationary AR(1) noise they tend to cancel."""
+    """Whether the series is persistent and its successive moves agree, where those of AR(1) noise cancel."""
     moves = np.diff(z, axis=0)
     if (moves.var(0) > 2 * (1 - HIGHEST_PHI) * z.var(0)).any():
         return False

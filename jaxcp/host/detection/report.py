@@ -76,11 +76,8 @@ class DetectReport(Report):
         if self._fitted is not None and (skipped := int(np.isnan(self._fitted[:, 0]).sum())):
             lines.append(f"{skipped:,} of {len(self._fitted):,} rows have a missing value, and were skipped.")
         if self.outliers:
-            lines.append(
-                f"Lone spikes, not counted as changes: {listed([format_cell(self._data.label(row)) for row in self.outliers])}.".replace(
-                    "'", ""
-                )
-            )
+            spikes = [format_cell(self._data.label(row)) for row in self.outliers]
+            lines.append(f"Lone spikes, not counted as changes: {listed(spikes, quoted=False)}.")
         if self.excluded and self.columns:
             lines += textwrap.wrap(
                 "Left out: "
@@ -92,7 +89,8 @@ class DetectReport(Report):
 
     def _move(self, change: Row, before: Row, after: Row) -> str:
         low, high = sorted(np.sign(change["size"]) * change[bound] for bound in ("size_low", "size_high"))
-        moved = f"{'rose' if change['size'] > 0 else 'fell'} by {format_cell(abs(change['size']))} (95% interval: {format_cell(low)} to {format_cell(high)})"
+        verb, size = "rose" if change["size"] > 0 else "fell", format_cell(abs(change["size"]))
+        moved = f"{verb} by {size} (95% interval: {format_cell(low)} to {format_cell(high)})"
         if self.model == "levels":
             return (
                 f"the level {moved}, from {format_cell(before['mean'])} to {format_cell(after['mean'])}"

@@ -58,13 +58,12 @@ class ScreenReport(Report):
         return [row for row in moved if firsts.setdefault(row["group"], row) is row]
 
     def _summary(self) -> str:
-        count, sizes = (
-            sum(row["verdict"] != "no change" for row in self.rows),
-            collections.Counter(r["group"] for r in self.rows),
-        )
+        count = sum(row["verdict"] != "no change" for row in self.rows)
+        sizes = collections.Counter(r["group"] for r in self.rows)
         error = "family-wise error" if self.control == "family-wise" else "false discoveries"
         lines = [
-            f"{count:,} of {len(self.rows):,} columns moved, making {self.num_moved:,} independent channel(s), with {error} held at {self.alpha:.3g}."
+            f"{count:,} of {len(self.rows):,} columns moved, making {self.num_moved:,} independent "
+            f"channel(s), with {error} held at {self.alpha:.3g}."
         ]
         lines = lines if self.rows else ["No column could be tested."]
         shown = (
@@ -175,9 +174,8 @@ def _near_copies(values: np.ndarray) -> np.ndarray:
     steps = np.where(cap > 0, np.clip(steps, -cap, cap), steps)
     steps -= steps.mean(1, keepdims=True)
     unit = (steps / np.maximum(np.linalg.norm(steps, axis=1, keepdims=True), 1e-300)).astype(np.float32)
-    threshold = max(
-        _NEAR_COPY, 1 - (1e-3 / len(unit)) ** (2 / max(unit.shape[1] - 2, 1))
-    )  # few rows correlate by chance
+    by_chance = 1 - (1e-3 / len(unit)) ** (2 / max(unit.shape[1] - 2, 1))  # near 1 if there are few rows
+    threshold = max(_NEAR_COPY, by_chance)
     groups, count = np.full(len(unit), -1), 0
     for first in range(len(unit)):
         reached = np.array([first] * int(groups[first] < 0), int)

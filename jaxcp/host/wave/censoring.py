@@ -22,10 +22,8 @@ def censor_periods(wave_data: Any, periods: Iterable[Any], *, period: Any = None
     frames.check_names([name], columns)
     if isinstance(periods, str) or not isinstance(periods, Iterable):
         raise ValueError(f"periods must be a list, such as a report's contaminated_periods; got {periods!r}")
-    rows, unwanted = (
-        frames.as_list(columns[name]),
-        {frames.time_key(value) for value in frames.as_list(periods)},
-    )
+    rows = frames.as_list(columns[name])
+    unwanted = {frames.time_key(value) for value in frames.as_list(periods)}
     is_kept = {value: value is None or frames.time_key(value) not in unwanted for value in set(rows)}
     keep = np.array([is_kept[value] for value in rows], bool)
     if not isinstance(wave_data, Mapping):

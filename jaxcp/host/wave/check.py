@@ -2,6 +2,7 @@
 
 import math
 import warnings
+from functools import partial
 from typing import Any, Literal
 
 import jax
@@ -11,7 +12,7 @@ from jaxcp.core import checks
 from jaxcp.host import frames
 from jaxcp.host.columns import standardise
 from jaxcp.host.wave.panel import Layout, Panel, read_panel
-from jaxcp.host.wave.published import published_rule
+from jaxcp.host.wave.published import published_rule, published_traces
 from jaxcp.host.wave.report import WaveReport
 from jaxcp.waves.guard import FEWEST_PERIODS, wave_test
 
@@ -21,7 +22,10 @@ _AMBIGUITY = (
     "A treatment effect that ramps up or ends looks the same as a shock; this check can't tell the two apart, "
     "nor a lasting shock from an opposite one that began with the wave."
 )
-_OVER_TIME = "There are too few geos to relabel, so periods were shuffled, which allows only roughly for autocorrelation."
+_OVER_TIME = (
+    "There are too few geos to relabel, so periods were shuffled, "
+    "which allows only roughly for autocorrelation."
+)
 
 
 class InconclusiveWarning(UserWarning):
@@ -94,11 +98,11 @@ def wave_stationarity_check(
         fields["control"] = (
             "holdout" if control_cell == -1 or "hold" in str(control_cell).lower() else "center-cell"
         )
-        published, left_out = published_rule(panel, hazard, threshold, min_geos_per_cell)
         if method == "randomization":
-            fields |= {name: published[name] for name in ("cp_prob", "max_cp_prob")}
+            fields["_traces"] = partial(published_traces, panel, hazard, threshold, min_geos_per_cell)
             left_out = _randomization(panel, alpha, min_geos_per_cell, seed, fields, notes)
         else:
+            published, left_out = published_rule(panel, hazard, threshold, min_geos_per_cell)
             fields |= published
         sizes = dict(zip(panel.cells, np.bincount(panel.cell, minlength=len(panel.cells))))
         unseen = [name for name in left_out if sizes[name] >= min_geos_per_cell or not sizes[name]]

@@ -61,7 +61,7 @@ def read_panel(data: Any, layout: Layout) -> Panel:
     if len(slots) < len(y):
         twice = [f"geo {geos[row]} in period {_text(periods[row])}" for row in first[counts > 1]]
         raise ValueError(
-            f"there are duplicate rows for {frames.listed(twice).replace(chr(39), '')}; keep one, or sum them"
+            f"there are duplicate rows for {frames.listed(twice, quoted=False)}; keep one, or sum them"
         )
     outcome = np.full((len(geo_labels), len(period_labels)), np.nan)
     outcome[rows, columns] = y
@@ -109,7 +109,8 @@ def _from_wave_dict(wave: Mapping[str, Any]) -> tuple[Any, ...]:
     for key in WAVE_KEYS[:4]:
         if np.shape(wave[key])[:1] != np.shape(wave["y"]):
             raise ValueError(
-                f"wave_data[{key!r}] must have one entry for each of y's rows, {np.shape(wave['y'])}; got {np.shape(wave[key])}"
+                f"wave_data[{key!r}] must have one entry for each of y's rows, {np.shape(wave['y'])}; "
+                f"got {np.shape(wave[key])}"
             )
     geos, periods = (_labels(np.asarray(wave[key]), key) for key in ("geo_idx", "period_idx"))
     cell_of = {

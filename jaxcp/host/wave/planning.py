@@ -43,7 +43,10 @@ class WavePlan(Report):
             else f"a shock of {self._shown(self.detectable_shock)} to one cell"
         )
         rows = [{"shock": self._shown(row["shock"]), "caught": f"{row['power']:.0%}"} for row in self.curve]
-        headline = f"Over {self.num_periods} periods the guard catches {caught} {self.power:.0%} of the time, with {self.false_alarm_rate:.1%} false alarms."
+        headline = (
+            f"Over {self.num_periods} periods the guard catches {caught} {self.power:.0%} of the time, "
+            f"with {self.false_alarm_rate:.1%} false alarms."
+        )
         return "\n".join(filter(None, [headline, self.note, format_table(rows)]))
 
     def _table(self) -> tuple[list[Row], None]:

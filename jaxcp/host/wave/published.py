@@ -29,18 +29,21 @@ def published_rule(
         if found.is_alarm[index].any()
     }
     onsets = [(name, alarm - 1) for name, at in alarms.items() for alarm in at]
+    first_onset = min((onset for _, onset in onsets), default=len(panel.periods))
     blank = {"versus": panel.cells[panel.control], "until": None, "size": None, "p_value": None}
     fields = {
         "breaks": [{"cell": name, "onset": panel.periods[onset], **blank} for name, onset in onsets],
-        "contaminated_periods": panel.periods[
-            min((onset for _, onset in onsets), default=len(panel.periods)) :
-        ],
+        "contaminated_periods": panel.periods[first_onset:],
         "cell_breaks": {name: [panel.periods[alarm] for alarm in at] for name, at in alarms.items()},
         "n_series": len(judged),
-        "cp_prob": {name: found.cp_prob[index].tolist() for name, index in judged.items()},
-        "max_cp_prob": float(found.cp_prob[is_judged, 2:].max(initial=0)),
+        "_traces": {name: found.cp_prob[index].tolist() for name, index in judged.items()}.copy,
         "_series": {name: contrasts[index] for name, index in judged.items()},
     }
     return fields, [
         name for index, name in enumerate(panel.cells) if name not in judged and index != panel.control
     ]
+
+
+def published_traces(panel: Panel, hazard: float, threshold: float, fewest: int) -> dict[Any, list[float]]:
+    """Only the rule's `cp_prob` for each cell."""
+    return published_rule(panel, hazard, threshold, fewest)[0]["_traces"]()

@@ -1,12 +1,14 @@
 """What the wave guard found."""
 
 import dataclasses
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from jaxcp.host.report import Report
-from jaxcp.tables import Row, format_cell
+from jaxcp.tables import Row, format_cell, plain
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -35,12 +37,22 @@ class WaveReport(Report):
     n_test_periods: int
     n_series: int = 0
     threshold: float
-    max_cp_prob: float = 0.0
     note: str = ""
-    cp_prob: dict[Any, list[float]] = dataclasses.field(default_factory=dict)
-    """The published rule's trace for each cell. It decides nothing under the default method."""
-
+    _traces: Callable[[], dict[Any, list[float]]] = dataclasses.field(default=dict, compare=False)
     _series: dict[Any, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
+
+    @functools.cached_property
+    def cp_prob(self) -> dict[Any, list[float]]:
+        """The published rule's trace for each cell. The default method needs none, so it runs on first use."""
+        return self._traces()
+
+    @property
+    def max_cp_prob(self) -> float:
+        """The largest `cp_prob` that could raise an alarm."""
+        return max((p for trace in self.cp_prob.values() for p in trace[2:]), default=0.0)
+
+    def to_dict(self) -> dict[str, Any]:
+        return super().to_dict() | plain({"max_cp_prob": self.max_cp_prob, "cp_prob": self.cp_prob})
 
     def _summary(self) -> str:
         evidence = "" if self.p_value is None else f" (p = {self.p_value:.3g})"

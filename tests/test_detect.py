@@ -107,10 +107,16 @@ def test_edge_cases():
         ([np.inf, *STEP], "infinity"),
         ([np.nan] * 20, "no values"),
         ([], "no values"),
+        ([9, 8, 7, 6, 5, 5, 6, 11, 17, 23, 28, 31, 31, 28, 23, 20, 19, 18, 17, 16], "smooth"),
     ):
         assert (detect(data).verdict, reason in detect(data).reason) == ("inconclusive", True)
     with pytest.raises(ValueError, match="only text"):
         detect(["a"] * 20)
+
+
+def test_a_smooth_rise_and_fall_is_a_change():
+    report = detect(steps(0, [54], [0]) + 100 * np.sin(np.linspace(0, 3, 54)))
+    assert (report.verdict, report.segments[0]["slope"] > 0 > report.segments[-1]["slope"]) == ("change", True)
 
 
 def test_dates_and_several_columns(tmp_path):

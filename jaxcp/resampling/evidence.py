@@ -53,6 +53,10 @@ def _single_step(z: Array, size: Array, search: Search) -> Array:
     return jnp.where(is_after, total / jnp.maximum(size - location, 1), -total / jnp.maximum(location, 1))
 
 
+def _projection(z: Array, shape: Array) -> Array:
+    return shape * (shape * z).sum(0) / jnp.maximum((shape * shape).sum(), 1e-30)
+
+
 def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
     deviance = partial(ar1_deviance, size=size, total=(z * z).sum(0), highest=highest)
     return deviance(z) - deviance(jnp.where(inside(size, z), z - fit, 0))
@@ -66,20 +70,17 @@ def one_change(z: Array, size: Array, search: Search) -> Array:
 
 
 def any_change(z: Array, size: Array, _: Any) -> Array:
-    """The evidence for the best of a split, a trend and two segmentations."""
+    """The evidence for the best of a split, a line, a parabola and two segmentations."""
     count = jnp.maximum(size, 2).astype(z.dtype)
     # Heavy tails make chance clusters, which short segments would fit.
     kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, 1e-30)
     penalty = CHANGE_PENALTY * jnp.log(count) * jnp.clip(kurtosis / 3, 1, 3) ** 0.9
     time = centred(jnp.arange(len(z), dtype=z.dtype)[:, None] / count, size)
-    trend = time * (time * z).sum(0) / jnp.maximum((time * time).sum(), 1e-30)
-    # Candidates: the best split, and exact segmentations for the least and the most that the noise could be.
-    variances = (
-        jnp.stack(
-            [jnp.where(inside(size - 1, z[1:]), jnp.diff(z, axis=0) ** 2 / 2, 0).sum(0), (z * z).sum(0)]
-        )
-        / count
-    )
+    trend = _projection(z, time)
+    arch = trend + _projection(z, centred(time * time, size))  # a rise and fall, which counts as two changes
+    # Segmentations for the least and the most that the noise could be.
+    moves = jnp.where(inside(size - 1, z[1:]), jnp.diff(z, axis=0), 0)
+    variances = jnp.stack([(moves * moves).sum(0) / 2, (z * z).sum(0)]) / count
 
     def exact(penalty: Array) -> tuple[Array, Array]:
         level, _ = pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)
@@ -87,7 +88,7 @@ def any_change(z: Array, size: Array, _: Any) -> Array:
         return is_change, _segment_means(z, is_change, size)
 
     masks, fits = fused(partial(lax.map, exact))(penalty * variances)
-    fits = jnp.concatenate([fits, _single_step(z, size, Search.checked(_MIN_SIZE))[None], trend[None]])
-    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 2), (0, 0)))
+    fits = jnp.concatenate([fits, jnp.stack([_single_step(z, size, Search.checked(_MIN_SIZE)), trend, arch])])
+    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 3), (0, 0))).at[-1].set(1)
     gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), fits)
     return (gains - penalty * extra_changes).max(0)

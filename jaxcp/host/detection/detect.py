@@ -4,12 +4,15 @@ from typing import Any
 
 import numpy as np
 
+from jaxcp.host.columns import standardise
 from jaxcp.host.detection import gate, inputs
 from jaxcp.host.detection.describing import describe
 from jaxcp.host.detection.report import DetectReport
 from jaxcp.host.frames import listed
 from jaxcp.resampling.bootstrap import FEWEST_POINTS
 from jaxcp.tables import Row, format_cell
+
+_FEWEST_INDEPENDENT = 1.5  # how many independent points the rows must be worth
 
 
 def detect(data: Any, *, alpha: float = 0.05, seed: int = 0, time: Any = None) -> DetectReport:
@@ -55,14 +58,8 @@ def detect(data: Any, *, alpha: float = 0.05, seed: int = 0, time: Any = None) -
     fitted = np.full((edges[-1], values.shape[1]), np.nan)
     fitted[rows] = found.fitted
     verdict = "change" if places else "trend" if found.lines else "no change"
-    if verdict == "no change" and (
-        broken := [name for name, why in table.excluded.items() if "infinity" in why]
-    ):
-        return DetectReport(
-            verdict="inconclusive",
-            reason=f"The other columns show no change, but {listed(broken)} could not be judged.",
-            **common,
-        )
+    if verdict == "no change" and (doubt := _doubt(values, table.excluded)):
+        return DetectReport(verdict="inconclusive", reason=doubt, **common)
     return DetectReport(
         verdict=verdict,
         p_value=p_value,
@@ -85,6 +82,18 @@ def detect(data: Any, *, alpha: float = 0.05, seed: int = 0, time: Any = None) -
         _fitted=fitted,
         **common,
     )
+
+
+def _doubt(values: np.ndarray, excluded: dict[Any, str]) -> str | None:
+    """Why a test that found nothing does not show that nothing changed."""
+    if broken := [name for name, why in excluded.items() if "infinity" in why]:
+        return f"The other columns show no change, but {listed(broken)} could not be judged."
+    z = standardise(values, axis=0)[0]
+    z -= z.mean(0)
+    phi = (z[1:] * z[:-1]).sum(0) / (z * z).sum(0)
+    if (len(z) * (1 - phi) < _FEWEST_INDEPENDENT * (1 + phi)).any():
+        return f"{len(z)} rows are too few to tell a change from a drift in a series as smooth as this."
+    return None
 
 
 def _without_columns(excluded: dict[Any, str], common: Row) -> DetectReport:

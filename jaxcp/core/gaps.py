@@ -2,6 +2,7 @@
 
 from typing import Any, NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
@@ -39,6 +40,26 @@ class Gaps(NamedTuple):
         """`unpack`, with each gap repeating the entry before it."""
         last = self.rank - 1 + self.observed
         return jnp.where(last >= 0, packed[..., last], before)
+
+
+def pack_rows(rows: Array, fill: Any) -> tuple[Gaps, Array]:
+    """Each row's gaps and its packed values. A batch with nothing missing is not moved."""
+
+    def gapped(y: Array) -> tuple[Gaps, Array]:
+        gaps = Gaps.of(y)
+        return gaps, gaps.pack(y, fill)
+
+    def whole(y: Array) -> tuple[Gaps, Array]:
+        zeros = jnp.zeros_like(y, "int32", y.shape[-1:])
+        return Gaps(zeros == 0, zeros + jnp.arange(len(zeros), dtype="int32"), zeros[0] + len(zeros)), y
+
+    return lax.cond(jnp.isnan(rows).any(), jax.vmap(gapped), jax.vmap(whole), rows)
+
+
+def unpack_rows(gaps: Gaps, packed: Array, fill: Any) -> Array:
+    """The inverse of `pack_rows`."""
+    unpack = jax.vmap(lambda gaps, row: gaps.unpack(row, fill))
+    return lax.cond(gaps.observed.all(), lambda _, packed: packed, unpack, gaps, packed)
 
 
 def trace_back(size: Array, starts: Array) -> Array:

@@ -8,7 +8,7 @@ from jax import Array, lax
 
 from jaxcp.core import checks
 from jaxcp.core.batching import at_least
-from jaxcp.core.gaps import Gaps
+from jaxcp.core.gaps import Gaps, pack_rows
 from jaxcp.costs import Cost, as_cost
 
 
@@ -34,12 +34,14 @@ def batch_shape_of(y: Array, cost: Cost | None) -> tuple[int, ...]:
     return y.shape[: -2 if cost is not None and cost.has_channels else -1]
 
 
-def lay_out(y: Array, cost: Cost) -> Costed:
-    """Prepare one series."""
-    y = at_least(1, y)
-    gaps = Gaps.of(y)
+def lay_out(rows: Array, cost: Cost) -> Costed:
+    """Prepare each series."""
+    return jax.vmap(_costed, (0, 0, None))(*pack_rows(at_least(1, rows), jnp.nan), cost)
+
+
+def _costed(gaps: Gaps, y: Array, cost: Cost) -> Costed:
     is_finite = ~jnp.isinf(y).any()
-    cost, packed = cost.prepared(jnp.where(is_finite, gaps.pack(y, jnp.nan), jnp.nan))
+    cost, packed = cost.prepared(jnp.where(is_finite, y, jnp.nan))
     is_inside = jnp.arange(y.shape[-1]) < gaps.size
     valid = is_finite & (jnp.isfinite(packed) | ~is_inside).all()
     return Costed(jnp.where(valid & is_inside, packed, 0), cost, gaps, valid)

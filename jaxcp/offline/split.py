@@ -14,7 +14,7 @@ from jaxcp.core import checks
 from jaxcp.core.batching import over_rows
 from jaxcp.core.schedules import MIN, Schedule, Score, Terms, counter_type, run_kernel
 from jaxcp.costs import Cost, Mean, as_cost
-from jaxcp.offline.costed import batch_shape_of, checked_series, gains_under, lay_out
+from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, gains_under, lay_out
 
 Direction = Literal["both", "up", "down"]
 _NO_WINDOW = 2**30
@@ -191,15 +191,17 @@ def _split(location: Array, gain: Array, unit: Array, scale: Array, valid: Array
 def _cost_gains(y: Array, search: Search) -> tuple[Array, Array]:
     """The gains under `search.cost`, and the number of observed points."""
 
-    def one(y: Array, search: Search) -> tuple[Array, Array]:
-        series = lay_out(y, search.cost or Mean())
+    def one(series: Costed, search: Search) -> tuple[Array, Array]:
         size = series.gaps.size
         after = size - jnp.arange(series.y.shape[-1])
         allowed = (after >= search.min_size) & (after <= jnp.minimum(size, search.window) - search.min_size)
         gains = series.gaps.unpack(jnp.where(allowed, gains_under(series), -jnp.inf), -jnp.inf)
         return jnp.where(series.valid & checks.COUNT.holds(search.min_size), gains, jnp.nan), size
 
-    return over_rows(jax.vmap(one, (0, None)), batch_shape_of(y, search.cost), y, search)
+    def each(rows: Array, search: Search) -> tuple[Array, Array]:
+        return jax.vmap(one, (0, None))(lay_out(rows, search.cost or Mean()), search)
+
+    return over_rows(each, batch_shape_of(y, search.cost), y, search)
 
 
 def _cost_split(y: Array, search: Search, estimator: str, known: Any) -> Split:

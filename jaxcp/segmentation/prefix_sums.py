@@ -18,6 +18,7 @@ from jaxcp.core.schedules import MIN, suffix_sums
 
 _STOPS_A_STAGE = 100  # later starts have fewer stops, but each narrower loop must be compiled
 _MOST_STAGES = 4
+_STARTS_A_STEP = 4
 _ROUNDINGS = 8
 
 
@@ -86,16 +87,22 @@ def _entries(
     best, beyond = best[:width], best[width:]
     for first, last in itertools.pairwise(8 * round(width * k / stages / 8) for k in range(stages + 1)):
 
-        def step(carry: tuple[Array, Array], index: Array, first: int = first) -> tuple[tuple, None]:
-            best, entry = carry
-            entry = entry if below is None else at(below, first + index)
-            total = sums[first:width] - at(sums, first + index)
-            inverse = lax.dynamic_slice_in_dim(
-                inverses, width - index, len(best), allow_negative_indices=False
-            )
-            best = recomputed(MIN.combine(best, entry - total * total * inverse))
-            return (best, at(best, index + 1) + penalty), None
+        def step(carry: Any, index: Array, here: Array = sums[first:width], first: int = first) -> Any:
+            # A few starts at once spare loads and stores. They first settle their own entries in turn.
+            best, heads = carry
+            own, entries = [at(here, index + j) for j in range(_STARTS_A_STEP)], []
+            for j, head in enumerate(heads):
+                for k in range(j + 1 - min_size):
+                    head = MIN.combine(head, entries[k] - (own[j] - own[k]) ** 2 / (j - k))
+                entries.append(head + penalty if below is None else at(below, first + index + j))
+            for j, entry in enumerate(entries):
+                offset = width - index - j
+                inverse = lax.dynamic_slice_in_dim(inverses, offset, len(here), allow_negative_indices=False)
+                best = MIN.combine(best, entry - (here - own[j]) ** 2 * inverse)
+            best = recomputed(best)
+            return (best, [at(best, index + _STARTS_A_STEP + j) for j in range(_STARTS_A_STEP)]), None
 
-        best = lax.scan(step, (best, best[0] + penalty), jnp.arange(last - first, dtype="int32"))[0][0]
+        indices = jnp.arange(0, last - first, _STARTS_A_STEP, dtype="int32")
+        (best, _), _ = lax.scan(step, (best, list(best[:_STARTS_A_STEP])), indices)
         settled, best = [*settled, best[: last - first]], best[last - first :]
     return jnp.concatenate([*settled, beyond]) + penalty

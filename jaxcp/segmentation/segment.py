@@ -15,7 +15,7 @@ from jaxcp import costs
 from jaxcp.core import checks
 from jaxcp.core.batching import in_chunks, like_batch, over_batch
 from jaxcp.core.fusion import fused
-from jaxcp.core.gaps import Gaps
+from jaxcp.core.gaps import unpack_rows
 from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, lay_out, running_costs
 from jaxcp.segmentation import programs
 from jaxcp.segmentation.seeded import seeded
@@ -151,7 +151,7 @@ def _segment(
     fewest_points = (np.array(counts or [0]) + 1) * min_size
 
     def solve(total: Callable[..., Array], rows: tuple[Array, Array], cost: costs.Cost) -> Segmentation:
-        series, is_right = jax.vmap(lay_out, (0, None))(rows[0], cost), checks.NON_NEGATIVE.holds(rows[1])
+        series, is_right = lay_out(rows[0], cost), checks.NON_NEGATIVE.holds(rows[1])
         masks = search(*lax.stop_gradient((series, jnp.where(is_right, rows[1], 1))), min_size, counts)
         costs = total(series, masks).sum(-1)
         valid = (
@@ -159,7 +159,7 @@ def _segment(
             & (series.gaps.size[:, None] >= fewest_points)
             & jnp.isfinite(costs)
         )
-        masks = jax.vmap(Gaps.unpack, (0, 0, None))(series.gaps, masks & valid[..., None], False)[..., :n]
+        masks = unpack_rows(series.gaps, masks & valid[..., None], False)[..., :n]
         found = Segmentation(
             masks, jnp.where(valid, masks.sum(-1, dtype="int32"), -1), jnp.where(valid, costs, jnp.nan), valid
         )

@@ -15,6 +15,7 @@ from benchmarks.timing import duration
 PRELUDE = """
 import os, resource, sys, time
 if len(sys.argv) > 1:
+    os.environ["JAX_PLATFORMS"] = "cpu"
     address, rank = sys.argv[1], int(sys.argv[2])
     os.sched_setaffinity(0, {int(sys.argv[3])})
 import jax, numpy as np
@@ -25,27 +26,40 @@ if len(sys.argv) > 1:
 import jaxcp
 rng, key, gaussian = np.random.default_rng(0), jax.random.key(0), jaxcp.noise.gaussian()
 steps = lambda n, k: np.repeat(rng.normal(0, 3, k), n // k) + rng.normal(size=n)
+geo, period = np.divmod(np.arange(700), 10)
+wave = {"geo": geo, "period": period, "outcome": rng.normal(100, 1, 700), "cell": geo // 5}
+layout = {name: name for name in wave}
+nodes = np.cumsum(rng.random((4, 2000, 250)) < 0.2, 1, "uint16")
+history = jaxcp.TopologyHistory(nodes * np.uint64(2**40 + 1), None, None, nodes, 0, 250)
 trial = lambda key, size: {"fired": jaxcp.bic(gaussian(key, (size, 50))).detected}
 sweep = lambda count: jaxcp.sweep(key, trial, {}, num_reps=count, batched=True, block_size=8192, progress=False)
 """
 TIMER = """
 times = []
 for call in ({}, {}):
-    start = time.perf_counter(); call(); times.append(time.perf_counter() - start)
+    start = time.perf_counter(); jax.block_until_ready(call()); times.append(time.perf_counter() - start)
 print(*times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
 """
-WARM_UP = "sweep(2**18)"
 CALLS = {
-    "`detect`, 1,000 points": ("jaxcp.detect(steps(1000, 5))",) * 2,
-    "`detect`, 10⁶ points": ("jaxcp.detect(steps(10**6, 100))",) * 2,
-    "`screen`, 100 × 2,200": ("jaxcp.screen(rng.normal(size=(100, 2200)))",) * 2,
-    "`sweep`, 10⁷ series of 50": (WARM_UP, "sweep(10**7)"),
-    "`sweep`, 10⁸ series of 50": (WARM_UP, "sweep(10**8)"),
+    "`detect`, 1,000 points": "jaxcp.detect(steps(1000, 5))",
+    "`detect`, 10⁶ points": "jaxcp.detect(steps(10**6, 100))",
+    "`screen`, 100 × 2,200": "jaxcp.screen(rng.normal(size=(100, 2200)))",
+    "`wave_stationarity_check`, 70 geos × 10": "jaxcp.wave_stationarity_check(wave, **layout)",
+    "`plan_wave`, the same": "jaxcp.plan_wave(wave, num_periods=10, **layout)",
+    "`topology_report`, 4 × 2,000 × 250": "jaxcp.topology_report(history)",
+    "`calibrate`, 20,000 series of 200": "jaxcp.calibrate(key, jaxcp.bic, gaussian, 200)",
+    "`online.calibrate`, CUSUM, 500": "jaxcp.online.calibrate(key, jaxcp.online.cusum(), 500)",
+    "`compare`, BIC and ROBIN, 10,000 series of 200": (
+        'jaxcp.compare(key, {"bic": jaxcp.bic, "robin": jaxcp.robin}, {"gaussian": gaussian}, [200])'
+    ),
+    "`sweep`, 10⁷ series of 50": "sweep(10**7)",
+    "`sweep`, 10⁸ series of 50": "sweep(10**8)",
 }
 
 
-def launch(first, second, *arguments):
-    program = PRELUDE + TIMER.format(f"lambda: {first}", f"lambda: {second}")
+def launch(call, *arguments):
+    first = "sweep(2**18)" if call.startswith("sweep") else call
+    program = PRELUDE + TIMER.format(f"lambda: {first}", f"lambda: {call}")
     return subprocess.Popen(
         [sys.executable, "-c", program, *map(str, arguments)], stdout=subprocess.PIPE, text=True
     )
@@ -64,13 +78,13 @@ def command_time(*arguments, **options):
 
 def print_table(cores):
     print("\n| call | first, which compiles | warm | peak memory |\n" + "| --- " * 4 + "|")
-    for name, calls in CALLS.items():
-        show(name, launch(*calls))
+    for name, call in CALLS.items():
+        show(name, launch(call))
     if len(cores) > 1:
         with socket.socket() as free:
             free.bind(("127.0.0.1", 0))
             address = f"127.0.0.1:{free.getsockname()[1]}"
-        pair = [launch(WARM_UP, "sweep(10**7)", address, rank, core) for rank, core in enumerate(cores[:2])]
+        pair = [launch("sweep(10**7)", address, rank, core) for rank, core in enumerate(cores[:2])]
         show("`sweep`, 10⁷ series, two processes with a core each", pair[0])
         pair[1].communicate()
     with tempfile.TemporaryDirectory() as folder:

@@ -116,7 +116,10 @@ def test_edge_cases():
 
 def test_a_smooth_rise_and_fall_is_a_change():
     report = detect(steps(0, [54], [0]) + 100 * np.sin(np.linspace(0, 3, 54)))
-    assert (report.verdict, report.segments[0]["slope"] > 0 > report.segments[-1]["slope"]) == ("change", True)
+    assert (report.verdict, report.segments[0]["slope"] > 0 > report.segments[-1]["slope"]) == (
+        "change",
+        True,
+    )
 
 
 def test_dates_and_several_columns(tmp_path):

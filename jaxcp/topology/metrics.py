@@ -52,9 +52,7 @@ def summarise(source: Any) -> TreeSummary:
     distinct, transitions = np.empty((2, chains, trees), np.int64)
     for chain, of_chain in enumerate(hashes):
         transitions[chain] = _count(of_chain[1:] != of_chain[:-1])
-        ordered = of_chain.T.copy()
-        ordered.sort()
-        distinct[chain] = 1 + np.count_nonzero(ordered[:, 1:] != ordered[:, :-1], axis=1)
+        distinct[chain] = _num_distinct(of_chain.T.copy(), transitions[chain] + 1)
     moves = np.full((chains, trees, 4), np.nan)
     if source.accepted is not None:
         accepted = source.accepted[kept].astype(bool, copy=False)
@@ -66,6 +64,19 @@ def summarise(source: Any) -> TreeSummary:
     return TreeSummary(
         iterations, source.num_trees_mu, distinct, np.zeros_like(distinct, bool), transitions, nodes, moves
     )
+
+
+def _num_distinct(by_tree: np.ndarray, num_runs: np.ndarray) -> np.ndarray:
+    """For each row, which it may reorder. Where most moves are rejected, it pays to sort one hash a run."""
+    longest = num_runs.max(initial=1)
+    if 4 * longest < by_tree.shape[1]:
+        begins = np.ones(by_tree.shape, bool)
+        np.not_equal(by_tree[:, 1:], by_tree[:, :-1], out=begins[:, 1:])
+        runs = np.repeat(by_tree[:, :1], longest, 1)
+        runs[np.arange(longest) < num_runs[:, None]] = by_tree[begins]
+        by_tree = runs
+    by_tree.sort()
+    return 1 + np.count_nonzero(by_tree[:, 1:] != by_tree[:, :-1], axis=1)
 
 
 def _count(flags: np.ndarray) -> np.ndarray:

@@ -13,7 +13,7 @@ import numpy as np
 from benchmarks.timing import duration
 
 PRELUDE = """
-import os, resource, sys, time
+import os, sys, time
 if len(sys.argv) > 1:
     os.environ["JAX_PLATFORMS"] = "cpu"
     address, rank = sys.argv[1], int(sys.argv[2])
@@ -38,7 +38,8 @@ TIMER = """
 times = []
 for call in ({}, {}):
     start = time.perf_counter(); jax.block_until_ready(call()); times.append(time.perf_counter() - start)
-print(*times, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6)
+# getrusage would count the parent's memory at the fork.
+print(*times, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e6)
 """
 CALLS = {
     "`detect`, 1,000 points": "jaxcp.detect(steps(1000, 5))",

@@ -76,10 +76,15 @@ def in_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     return lax.fori_loop(0, num_chunks, step, empty)
 
 
-def each_row(function: Callable[[Any], Any], rows: Any) -> Any:
+def map_rows(function: Callable[[Any], Any], rows: Any) -> Any:
     """`function` of each row: in turn on a CPU, where one row fills the vector lanes, and at once elsewhere."""
     function = jax.jit(function)  # traced once for both
-    return lax.platform_dependent(rows, cpu=fused(partial(lax.map, function)), default=jax.vmap(function))
+    return lax.platform_dependent(rows, cpu=partial(lax.map, function), default=jax.vmap(function))
+
+
+def each_row(function: Callable[[Any], Any], rows: Any) -> Any:
+    """`map_rows`, fused."""
+    return fused(partial(map_rows, function))(rows)
 
 
 def over_rows(function: RowFunction, batch_shape: tuple[int, ...], series: Any, shared: Any = ()) -> Any:

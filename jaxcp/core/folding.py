@@ -3,6 +3,7 @@
 import functools
 from collections.abc import Callable
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
@@ -54,3 +55,18 @@ def first_max(values: Array) -> tuple[Array, Array]:
     """The largest of a vector, and its first index."""
     largest, last = fold_max(values), len(values) - 1
     return largest, fold_min(jnp.where(values == largest, jnp.arange(len(values), dtype="int32"), last))
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _in_turn(reduction: Reduction, values: Array) -> Array:
+    """Reduce a vector by a scalar loop on a CPU. That is slow to run, but by far the quickest to compile."""
+
+    def loop(values: Array) -> Array:
+        start = jnp.full_like(values, reduction.identity, shape=())
+        return lax.scan(lambda total, value: (reduction.combine(total, value), None), start, values)[0]
+
+    return lax.platform_dependent(values, cpu=loop, default=reduction.whole)
+
+
+plain_sum = functools.partial(_in_turn, SUM)
+plain_max = functools.partial(_in_turn, MAX)

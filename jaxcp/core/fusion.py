@@ -21,7 +21,7 @@ _EMITTABLE = frozenset(
     abs add add_any and bitcast_convert_type broadcast_in_dim ceil checkpoint clamp closed_call clz
     concatenate cond convert_element_type copy custom_jvp_call div dynamic_slice dynamic_update_slice eq exp
     exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le lgamma log log1p logistic lt max min mul
-    ne neg not optimization_barrier or pad population_count pow pvary reduce reduce_and reduce_or
+    ne neg not optimization_barrier or pad platform_index population_count pow pvary reduce reduce_and reduce_or
     reduce_precision rem remat2 reshape rev round rsqrt scan select_n shift_left shift_right_arithmetic
     shift_right_logical sign slice split sqrt square squeeze stack stop_gradient sub tile transpose unstack
     while xor
@@ -32,10 +32,14 @@ _LARGEST_REDUCTION = 4095  # XLA hands larger ones to a library
 
 
 def equations(jaxpr: Jaxpr) -> Iterator[JaxprEqn]:
-    """Every operation of a traced function, those inside its loops and calls too."""
+    """Every operation that a traced function runs on a CPU, those inside its loops and calls too."""
     for equation in jaxpr.eqns:
         yield equation
-        for parameter in equation.params.values():
+        parameters = list(equation.params.values())
+        if platforms := equation.params.get("branches_platforms"):
+            on_cpu = next(index for index, names in enumerate(platforms) if names is None or "cpu" in names)
+            parameters = [equation.params["branches"][on_cpu]]
+        for parameter in parameters:
             for inner in parameter if isinstance(parameter, tuple | list) else (parameter,):
                 if hasattr(inner, "eqns"):
                     yield from equations(inner)

@@ -142,7 +142,7 @@ def suffix_sums(x: Array) -> Array:
         return lax.cumsum(x, reverse=True)
     n = len(x)
     if n <= _SUM_BLOCK:
-        return jnp.matmul(x, jnp.tri(n, dtype=x.dtype), precision="highest")
+        return jnp.matmul(x, np.tri(n, dtype=x.dtype), precision="highest")
     blocks = jnp.pad(x, (0, -n % _SUM_BLOCK)).reshape(-1, _SUM_BLOCK)
     within = jax.vmap(suffix_sums)(blocks)
     later = jnp.pad(suffix_sums(within[1:, 0]), (0, 1))

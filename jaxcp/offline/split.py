@@ -11,7 +11,7 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
 from jaxcp.core import checks
-from jaxcp.core.batching import over_rows
+from jaxcp.core.batching import over_batch
 from jaxcp.core.schedules import MIN, Schedule, Score, Terms, counter_type, run_kernel
 from jaxcp.costs import Cost, Mean, as_cost
 from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, gains_under, lay_out
@@ -201,7 +201,7 @@ def _cost_gains(y: Array, search: Search) -> tuple[Array, Array]:
     def each(rows: Array, search: Search) -> tuple[Array, Array]:
         return jax.vmap(one, (0, None))(lay_out(rows, search.cost or Mean()), search)
 
-    return over_rows(each, batch_shape_of(y, search.cost), y, search)
+    return over_batch(each, batch_shape_of(y, search.cost), y, search, differentiable=each)
 
 
 def _cost_split(y: Array, search: Search, estimator: str, known: Any) -> Split:

@@ -12,8 +12,9 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs, scales
 from jaxcp.core import checks
-from jaxcp.core.batching import at_least, over_batch
-from jaxcp.core.gaps import Gaps
+from jaxcp.core.batching import at_least, each_row, over_batch
+from jaxcp.core.folding import plain_max, plain_sum
+from jaxcp.core.gaps import pack_rows
 from jaxcp.core.random import random_words, unit_interval
 from jaxcp.offline.split import Direction, Search, scaled_split
 from jaxcp.resampling.evidence import HIGHEST_PHI, HIGHEST_SINGLE_PHI, any_change, one_change
@@ -91,20 +92,21 @@ def _bootstrap(
     num_chunks, shape = math.ceil((count + 1) / lanes), (resample_length(y.shape[-1]), lanes)
     bounds = (_LOWEST_NULL_PHI, HIGHEST_PHI) if is_gate else (-HIGHEST_SINGLE_PHI, HIGHEST_SINGLE_PHI)
 
-    def prepare(y: Array) -> tuple[Any, Array]:
-        z, size, varies = _standardised(y)
-        reach: Any = spike_reach(z, size) if is_gate else None
+    def prepare(row: tuple[Array, Array]) -> tuple[Any, Array]:
+        (z, varies), size = _standardised(*row), row[1]
+        reach: Any = spike_reach(z, size, plain_sum) if is_gate else None
         calm = _without_gross_spikes(z, size, reach) if is_gate else z
         return (
             z,
-            fit_sieve(centred(calm, size), size, *bounds),
+            fit_sieve(calm, size, *bounds),
             z - calm if is_gate else None,
             reach,
         ), varies
 
     def run(rows: Array, shared: Any) -> tuple[Array, Array]:
         key, options = shared
-        series, varies = jax.vmap(prepare)(rows)
+        gaps, packed = pack_rows(rows, 0)
+        series, varies = each_row(prepare, (packed, gaps.size))
 
         def chunk(index: Array) -> Array:
             uniform = unit_interval(random_words(key, shape, index)[0]).astype(rows.dtype)
@@ -133,16 +135,17 @@ def _bootstrap(
     return values[..., 0], values[..., 1:], share_of(reached, count + 1, y.dtype), varies
 
 
-def _standardised(y: Array) -> tuple[Array, Array, Array]:
-    gaps = Gaps.of(y)
-    is_finite = ~jnp.isinf(y).any()
-    packed = jnp.where(is_finite, gaps.pack(y, 0), 0)
+def _standardised(packed: Array, size: Array) -> tuple[Array, Array]:
+    """One series on a unit scale, and whether it varies."""
+    is_finite = plain_max(jnp.abs(packed)) < jnp.inf
+    packed = jnp.where(is_finite, packed, 0)
     # The level and the unit come from running medians, so that no spike, however large, costs digits.
-    medians = clip_spikes(packed, gaps.size, 0)
-    z, smooth = (jnp.where(inside(gaps.size, y), values - medians[0], 0) for values in (packed, medians))
-    varies = is_finite & scales.exceeds_round_off(jnp.abs(z).max() / 2, medians[0])
-    unit = jnp.where(jnp.abs(smooth).max() > 0, jnp.abs(smooth).max(), jnp.abs(z).max())
-    return jnp.clip(z / jnp.where(varies, unit, 1), -_FARTHEST, _FARTHEST), gaps.size, varies
+    medians = clip_spikes(packed, size, 0)
+    z, smooth = (jnp.where(inside(size, packed), values - medians[0], 0) for values in (packed, medians))
+    largest, largest_smooth = plain_max(jnp.abs(z)), plain_max(jnp.abs(smooth))
+    varies = is_finite & scales.exceeds_round_off(largest / 2, medians[0])
+    unit = jnp.where(largest_smooth > 0, largest_smooth, largest)
+    return jnp.clip(z / jnp.where(varies, unit, 1), -_FARTHEST, _FARTHEST), varies
 
 
 def _without_gross_spikes(z: Array, size: Array, reach: Array) -> Array:

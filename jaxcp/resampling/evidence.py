@@ -6,11 +6,13 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.core.batching import map_rows
 from jaxcp.core.fusion import fused
 from jaxcp.core.gaps import trace_back
-from jaxcp.core.schedules import Sequential
+from jaxcp.core.schedules import SUM, Sequential
 from jaxcp.offline.split import Search, scaled_split
 from jaxcp.resampling.sieve import ar1_deviance, centred, inside
+from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 
 CHANGE_PENALTY = 2.5  # times log(n)
@@ -18,6 +20,7 @@ HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
 HIGHEST_SINGLE_PHI = 0.98
 _MIN_SIZE = 3
 _SLOTS = 12
+_LONGEST_BY_PREFIX_SUMS = 384
 
 
 def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
@@ -34,6 +37,32 @@ def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
     return lax.scan(
         backwards, zeros, (running, jnp.roll(is_change, -1, 0), jnp.arange(len(z))), reverse=True
     )[1]
+
+
+def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
+    """For each penalty, the number of each column's best changes and its means between them.
+
+    No search is retried: where rounding or a lack of slots tells, it does so on the resamples too.
+    """
+
+    def by_pruning(penalty: Array) -> Array:
+        return trace_back(
+            size, starts_by_stop(pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)[0], _MIN_SIZE)
+        )
+
+    def by_sums(penalty: Array) -> Array:
+        def column(pair: tuple[Array, Array]) -> Array:
+            return by_prefix_sums(Summed(pair[0], size, 0), pair[1], len(z), _MIN_SIZE, None)[0][0]
+
+        sums = Sequential.scores(lambda value: (value,), lambda _, total: total, padded_for_sums(z))
+        return map_rows(column, (sums.T, penalty)).T
+
+    def fit(penalty: Array) -> tuple[Array, Array]:
+        is_change = (by_sums if len(z) <= _LONGEST_BY_PREFIX_SUMS else by_pruning)(penalty)
+        (count,) = Sequential.reduce(lambda flag: (flag.astype(z.dtype),), [SUM], is_change)
+        return count, _segment_means(z, is_change, size)
+
+    return fused(partial(lax.map, fit))(penalties)
 
 
 def _single_step(z: Array, size: Array, search: Search) -> Array:
@@ -82,13 +111,8 @@ def any_change(z: Array, size: Array, _: Any) -> Array:
     moves = jnp.where(inside(size - 1, z[1:]), jnp.diff(z, axis=0), 0)
     variances = jnp.stack([(moves * moves).sum(0) / 2, (z * z).sum(0)]) / count
 
-    def exact(penalty: Array) -> tuple[Array, Array]:
-        level, _ = pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)
-        is_change = trace_back(size, starts_by_stop(level, _MIN_SIZE))
-        return is_change, _segment_means(z, is_change, size)
-
-    masks, fits = fused(partial(lax.map, exact))(penalty * variances)
+    counts, fits = _segmented(z, size, penalty * variances)
     fits = jnp.concatenate([fits, jnp.stack([_single_step(z, size, Search.checked(_MIN_SIZE)), trend, arch])])
-    extra_changes = jnp.pad(jnp.maximum(masks.sum(1) - 1, 0), ((0, 3), (0, 0))).at[-1].set(1)
+    extra_changes = jnp.pad(jnp.maximum(counts - 1, 0), ((0, 3), (0, 0))).at[-1].set(1)
     gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), fits)
     return (gains - penalty * extra_changes).max(0)

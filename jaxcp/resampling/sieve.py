@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.core.batching import take
+from jaxcp.core.folding import plain_sum
 from jaxcp.core.fusion import fused
 
 _ORDER = 4
@@ -34,38 +35,46 @@ def inside(size: Array, like: Array) -> Array:
 def centred(z: Array, size: Array) -> Array:
     """The observed points less their mean."""
     z = jnp.where(inside(size, z), z, 0)
-    return jnp.where(inside(size, z), z - z.sum(0) / jnp.maximum(size, 1), 0)
+    total = plain_sum(z) if z.ndim == 1 else z.sum(0)
+    return jnp.where(inside(size, z), z - total / jnp.maximum(size, 1), 0)
 
 
-def _lagged(z: Array) -> Array:
-    padded = jnp.pad(z, (_ORDER, 0))
-    return jnp.stack([padded[_ORDER - lag : len(padded) - lag] for lag in range(1, _ORDER + 1)])
-
-
-def _extended(coefficients: Array, partial: Array) -> Array:
-    return jnp.append(coefficients - partial * coefficients[::-1], partial)
+def _extended(coefficients: list[Array], partial: Array) -> list[Array]:
+    return [*(a - partial * b for a, b in zip(coefficients, reversed(coefficients))), partial]
 
 
 def fit_sieve(z: Array, size: Array, lowest: float, highest: float) -> Sieve:
-    """Fit by Levinson's recursion. What is simulated is at least as persistent as AR(1) with φ = `lowest`,
-    and has a lag-one correlation of at most `highest`.
+    """Fit an autoregression to one series.
+
+    What it simulates is at least as persistent as AR(1) with φ = `lowest`, and has a lag-one correlation of at
+    most `highest`.
     """
-    count, lagged = jnp.maximum(size, 1).astype(z.dtype), _lagged(z)
-    correlations = (lagged * z).sum(1) / jnp.maximum((z * z).sum(), 1e-30)
-    fitted, partials, unexplained = correlations[:0], [], jnp.ones_like(count)
-    for lag in range(_ORDER):
-        partials.append((correlations[lag] - (fitted * correlations[:lag][::-1]).sum()) / unexplained)
-        fitted, unexplained = _extended(fitted, partials[-1]), unexplained * (1 - partials[-1] ** 2) + 1e-12
+    z, count = centred(z, size), jnp.maximum(size, 1).astype(z.dtype)
+    padded = jnp.pad(z, (_ORDER, 0))
+    lagged = [padded[_ORDER - lag : len(padded) - lag] for lag in range(1, _ORDER + 1)]
+    squares = jnp.maximum(plain_sum(z * z), 1e-30)
+    (first, *later), unexplained = _partial_correlations([plain_sum(past * z) / squares for past in lagged])
     # Higher lags count only where they stand out; sample correlations of a short series are biased low.
-    partials[1:] = [jnp.where(count * (p + 2 / count) ** 2 > 4, p, 0) for p in partials[1:]]
-    odds = (1 + lowest) / (1 - lowest) * math.prod(jnp.minimum((1 - p) / (1 + p), 1) for p in partials[1:])
-    first = jnp.clip(partials[0] + (1 + 4 * partials[0]) / count, (odds - 1) / (odds + 1), highest)
-    fitted, simulated = partials[0][None], first[None]
-    for partial, bias in zip(partials[1:], (_SECOND_LAG_BIAS, 0, 0)):
+    later = [jnp.where(count * (p + 2 / count) ** 2 > 4, p, 0) for p in later]
+    odds = (1 + lowest) / (1 - lowest) * math.prod(jnp.minimum((1 - p) / (1 + p), 1) for p in later)
+    fitted, simulated = [first], [jnp.clip(first + (1 + 4 * first) / count, (odds - 1) / (odds + 1), highest)]
+    for partial, bias in zip(later, (_SECOND_LAG_BIAS, 0, 0)):
         fitted = _extended(fitted, partial)
         simulated = _extended(simulated, jnp.minimum(partial + bias / count, 0.95))
-    shocks = z - (fitted[:, None] * lagged).sum(0)
-    return Sieve(simulated, centred(shocks.at[0].multiply(jnp.sqrt(unexplained)), size), size)
+    shocks = z - sum(coefficient * past for coefficient, past in zip(fitted, lagged))
+    shocks *= jnp.where(jnp.arange(len(z)) == 0, jnp.sqrt(unexplained), 1)
+    return Sieve(jnp.stack(simulated), centred(shocks, size), size)
+
+
+def _partial_correlations(correlations: list[Array]) -> tuple[list[Array], Array]:
+    """By Levinson's recursion; and the share of the variance that they leave unexplained."""
+    fitted: list[Array] = []
+    partials, unexplained = [], jnp.ones_like(correlations[0])
+    for lag, correlation in enumerate(correlations):
+        partial = (correlation - sum(a * b for a, b in zip(fitted, correlations[:lag][::-1]))) / unexplained
+        fitted, unexplained = _extended(fitted, partial), unexplained * (1 - partial**2) + 1e-12
+        partials.append(partial)
+    return partials, unexplained
 
 
 def resample(sieve: Sieve, uniform: Array, spikes: Array | None = None) -> Array:

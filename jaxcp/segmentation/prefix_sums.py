@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import ArrayLike
 
 from jaxcp.core.batching import at
 from jaxcp.core.folding import fold_min
@@ -27,13 +28,18 @@ class Summed(NamedTuple):
 
     sums: Array  # of the centred points from each index on
     size: Array
-    error: Array  # a bound on that of a difference between two costs
+    error: ArrayLike  # a bound on that of a difference between two costs
+
+
+def padded_for_sums(y: Array) -> Array:
+    """With zeros for the last stop, and up to whole vectors. Time is the first axis."""
+    return jnp.pad(y, [(0, 32 - len(y) % 32)] + [(0, 0)] * (y.ndim - 1))
 
 
 def summed(y: Array, size: Array) -> Summed:
     """Prepare a series for `by_prefix_sums`."""
     centred = jnp.where(jnp.arange(len(y)) < size, y - y.sum() / jnp.maximum(size, 1), 0)
-    sums = suffix_sums(jnp.pad(centred, (0, 32 - len(y) % 32)))
+    sums = suffix_sums(padded_for_sums(centred))
     magnitude = (centred * centred).sum() + jnp.abs(sums).max() * jnp.abs(centred).max()
     return Summed(sums, size, _ROUNDINGS * jnp.finfo(y.dtype).eps * magnitude)
 

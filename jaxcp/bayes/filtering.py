@@ -12,7 +12,7 @@ from jaxcp.bayes.problem import Hazard, Problem, Request, pose, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
 from jaxcp.bayes.walk import observed_sum, scan_for_gradients, solve, walk
 from jaxcp.core import checks
-from jaxcp.core.batching import each_row, over_batch
+from jaxcp.core.batching import each_row, long_scan, over_batch
 from jaxcp.models import Model
 
 _LARGEST_POSTERIOR = 2**31
@@ -149,7 +149,9 @@ def _bocd(request: Request, *, cap: int | None, keep: bool) -> Bocd:
     problems = jax.vmap(prepare)(request)
 
     def one(problem: Problem, _: Any, stages: int) -> _Filtered:
-        return _filter(problem, cap, keep, stages=1 if keep else stages)
+        if cap is None:
+            return _filter(problem, cap, keep, stages=1 if keep else stages)
+        return _filter(problem, cap, keep, scan=long_scan)
 
     def report(problem: Problem, found: _Filtered, threshold: Array) -> Bocd:
         gaps = problem.gaps

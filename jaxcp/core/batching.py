@@ -13,6 +13,9 @@ from jax.sharding import NamedSharding, PartitionSpec
 
 from jaxcp.core.fusion import fused
 
+_LONGEST_UNBLOCKED = 8192
+_BLOCK_STEPS = 512
+
 # (rows, shared) -> results. Every leaf of `rows` and of the results has one entry a series on axis 0.
 RowFunction = Callable[[Any, Any], Any]
 
@@ -74,6 +77,30 @@ def in_chunks(function: Callable[[Any], Any], rows: Any, size: int) -> Any:
     like = jax.tree.leaves(rows)[0]
     empty = jax.tree.map(lambda part: filled(like, 0, (total, *part.shape[1:]), part.dtype), shapes)
     return lax.fori_loop(0, num_chunks, step, empty)
+
+
+def spare_steps(n: int) -> int:
+    """How many steps `long_scan` adds to `n`."""
+    return 0 if n <= _LONGEST_UNBLOCKED else -n % _BLOCK_STEPS
+
+
+def long_scan(step: Callable[[Any, Any], Any], carry: Any, xs: Any, *, reverse: bool = False) -> Any:
+    """`lax.scan` in blocks of time, since with several cores JAX 0.12 fuses no loop that touches large arrays.
+
+    The last carry has also been through `spare_steps` on zeros.
+    """
+    n = num_rows(xs)
+    if n <= _LONGEST_UNBLOCKED:
+        return lax.scan(step, carry, xs, reverse=reverse)
+    padding = (spare_steps(n), 0) if reverse else (0, spare_steps(n))
+
+    def split(leaf: Array) -> Array:
+        padded = jnp.pad(leaf, [padding] + [(0, 0)] * (leaf.ndim - 1))
+        return padded.reshape(len(padded) // _BLOCK_STEPS, _BLOCK_STEPS, *leaf.shape[1:])
+
+    block = partial(lax.scan, step, reverse=reverse)
+    carry, ys = lax.scan(block, carry, jax.tree.map(split, xs), reverse=reverse)
+    return carry, jax.tree.map(lambda leaf: _merge_axes(leaf, 2)[padding[0] : padding[0] + n], ys)
 
 
 def map_rows(function: Callable[[Any], Any], rows: Any) -> Any:

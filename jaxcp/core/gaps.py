@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.core.batching import take
+from jaxcp.core.batching import long_scan, take
 from jaxcp.core.schedules import counter_type, suffix_sums
 
 
@@ -71,4 +71,4 @@ def trace_back(size: Array, starts: Array) -> Array:
         return start, (time == start) & (time > 0) & (time < size)
 
     times = jnp.arange(len(starts), dtype="int32")
-    return lax.scan(step, size + jnp.zeros_like(starts[0]), (times, starts), reverse=True)[1]
+    return long_scan(step, size + jnp.zeros_like(starts[0]), (times, starts), reverse=True)[1]

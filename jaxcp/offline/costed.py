@@ -4,10 +4,10 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
 
 from jaxcp.core import checks
-from jaxcp.core.batching import at_least
+from jaxcp.core.batching import at_least, long_scan
 from jaxcp.core.gaps import Gaps, pack_rows
 from jaxcp.costs import Cost, as_cost
 
@@ -62,7 +62,7 @@ def running_costs(cost: Cost, y: Array, restarts: Array, *, reverse: bool = Fals
         stats = jax.tree.map(lambda leaf: (leaf + zeros).astype(y.dtype), cost.add(stats, point[0], count))
         return (stats, count + 1), cost.score(stats, count + 1)
 
-    return lax.scan(step, blank, (y.T, restarts), reverse=reverse)[1]
+    return long_scan(step, blank, (y.T, restarts), reverse=reverse)[1]
 
 
 def gains_under(costed: Costed) -> Array:

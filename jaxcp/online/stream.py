@@ -11,7 +11,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from jaxcp.core import checks
-from jaxcp.core.batching import in_chunks, like_batch, over_batch
+from jaxcp.core.batching import at_least, in_chunks, like_batch, long_scan, over_batch, spare_steps
 from jaxcp.core.fusion import fused
 from jaxcp.core.pytrees import Pytree
 from jaxcp.core.schedules import LANES
@@ -195,4 +195,9 @@ def _one_stream(detector: Detector, row: Any) -> tuple[State, Info]:
         return State(state.time + (state.time < _LAST_TIME), memory), info._replace(valid=valid)
 
     xs, covariates, state = row
-    return lax.scan(step, state, (xs.T, covariates.T))
+    n = xs.shape[-1]
+    # Missing points fill the last block. They move only the clock.
+    points = tuple(at_least(n + spare_steps(n), part).T for part in (xs, covariates))
+    after, infos = long_scan(step, state, points)
+    time = state.time + jnp.minimum(n, _LAST_TIME - state.time)
+    return State(time, after.memory), jax.tree.map(lambda leaf: leaf[:n], infos)

@@ -6,7 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.core.batching import map_rows
+from jaxcp.core.batching import long_scan, map_rows
 from jaxcp.core.fusion import fused
 from jaxcp.core.gaps import trace_back
 from jaxcp.core.schedules import SUM, Sequential
@@ -33,8 +33,8 @@ def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
         return mean, mean
 
     zeros = jnp.zeros_like(z[0])
-    running = lax.scan(forwards, (zeros, zeros), (z, is_change))[1]
-    return lax.scan(
+    running = long_scan(forwards, (zeros, zeros), (z, is_change))[1]
+    return long_scan(
         backwards, zeros, (running, jnp.roll(is_change, -1, 0), jnp.arange(len(z))), reverse=True
     )[1]
 

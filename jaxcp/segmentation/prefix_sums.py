@@ -96,7 +96,8 @@ def _entries(
         def step(carry: Any, index: Array, here: Array = sums[first:width], first: int = first) -> Any:
             # A few starts at once spare loads and stores. They first settle their own entries in turn.
             best, heads = carry
-            own, entries = [at(here, index + j) for j in range(_STARTS_A_STEP)], []
+            own = [at(here, index + j) for j in range(_STARTS_A_STEP)]
+            entries: list[Array] = []
             for j, head in enumerate(heads):
                 for k in range(j + 1 - min_size):
                     head = MIN.combine(head, entries[k] - (own[j] - own[k]) ** 2 / (j - k))

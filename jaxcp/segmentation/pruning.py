@@ -14,6 +14,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.core.batching import long_scan
 from jaxcp.core.folding import fold_max, fold_min
 from jaxcp.core.fusion import recomputed
 from jaxcp.core.special import compensated_add
@@ -97,7 +98,7 @@ def pruned_level(
 
         worst = fold_max(cost)
         slot = fold_min(jnp.where(cost == worst, index, slots))
-        overflowed |= (worst < jnp.inf) & (time + min_size <= size)
+        overflowed |= (worst < jnp.inf) & (time > 0) & (time + min_size <= size)  # spare steps have time 0
         newcomer = _Candidates(entry, time, value, zeros, zeros - jnp.inf, zeros + jnp.inf, *beaten)
         kept = _Candidates(cost, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high)
         new = jax.tree.map(partial(_placed, index, slot), newcomer, kept)
@@ -120,7 +121,7 @@ def pruned_level(
         lookahead(y, min_size),
         below,
     )
-    carry, level = lax.scan(step, start, points)
+    carry, level = long_scan(step, start, points)
     return level, carry[3]
 
 

@@ -208,3 +208,14 @@ def test_the_plan_predicts_the_guard_s_power(tmp_path):
     fresh = clean_waves("independent", 500, 70, 10) + plan.detectable_shock * shock(3, 5)
     assert wave_test(KEY, fresh, CELLS).detected.mean() == pytest.approx(0.8, abs=0.1)
     assert len(plan.plot(tmp_path / "plan.png").axes) == 1
+
+
+@pytest.mark.parametrize(("hit", "common"), [(0, 0), (1, 0), (1, 150)])
+def test_the_size_of_a_break_between_two_cells_is_the_same_whichever_moved(hit, common):
+    geo, period = np.divmod(np.arange(120), 10)
+    outcome = np.random.default_rng(0).normal(1500, 20, 120) + (common + 200 * (geo // 6 == hit)) * (
+        period >= 5
+    )
+    table = {"geo": geo, "period": period, "outcome": outcome, "cell": geo // 6}
+    (shock,) = jaxcp.wave_stationarity_check(table, **{name: name for name in table}).breaks
+    assert (shock["cell"], shock["size"]) == (1, pytest.approx(200 if hit else -200, abs=25))

@@ -37,8 +37,9 @@ def check_names(wanted: Iterable[Any], names: Iterable[Any]) -> None:
     names = list(names)
     for name in wanted:
         if name not in names:
-            close = difflib.get_close_matches(str(name), map(str, names), 1)
-            hint = f" (did you mean {close[0]!r}?)" if close else ""
+            spelled = {str(other).lower(): other for other in names}
+            close = difflib.get_close_matches(str(name).lower(), spelled, 1)
+            hint = f" (did you mean {spelled[close[0]]!r}?)" if close else ""
             raise ValueError(f"there is no column {name!r}{hint}; the columns are {listed(names, 60)}")
 
 

@@ -44,25 +44,28 @@ def residuals(y: Array) -> Residuals:
     span = jnp.abs(centred).max(1, keepdims=True)
     observed &= exceeds_round_off(span, level) & (observed.sum(1, keepdims=True) >= 3)
     unit = jnp.maximum(span.max(), jnp.finfo(y.dtype).tiny)
-    size = _shrunk_scales(centred / unit, observed) * unit
+    size = shrunk_scales(centred / unit, observed) * unit
     scaled = jnp.where(observed, centred / size[:, None], 0)
     # Small geos are noisier for their size, so what is left gets a scale of its own.
     left = without_common_movement(scaled, observed, jnp.ones_like(size))
-    weight = 1 / _shrunk_scales(left, observed)
+    weight = 1 / shrunk_scales(left, observed)
     values = without_common_movement(scaled, observed, weight**2) * weight[:, None]
     return Residuals(
         jnp.clip(values, -_CLIP, _CLIP), scaled, size, weight, observed, jnp.abs(left).max() > 1e-4
     )
 
 
-def _shrunk_scales(values: Array, observed: Array) -> Array:
-    """Each geo's scale, pulled towards the common one by as much as their scatter is mere sampling error."""
+def shrunk_scales(values: Array, observed: Array, is_calm: Array | bool = True) -> Array:
+    """Each geo's scale, pulled towards the common one by as much as their scatter is mere sampling error.
+
+    `is_calm` says which moves between neighbouring periods count.
+    """
     count = observed.sum(1)
     variance = jnp.where(observed, values**2, 0).sum(1) / jnp.maximum(count - 1, 1)
     # Differences are barely moved by a step, but a geo with few neighbouring periods has only its variance.
-    pairs = observed[:, 1:] & observed[:, :-1]
+    pairs = observed[:, 1:] & observed[:, :-1] & is_calm
     stepwise = masked_mean(jnp.diff(values) ** 2, pairs, 1)[:, 0] / 2
-    variance = jnp.where((pairs.sum(1) >= 2) & (stepwise > 1e-4 * variance), stepwise, variance)
+    variance = jnp.where((pairs.sum(1) >= 2) & (stepwise > 1e-9 * variance), stepwise, variance)
     is_active = (count > 0) & (variance > 0)
     logs = jnp.log(jnp.where(is_active, variance, 1))
     error = 3 / jnp.maximum(count - 2, 1)

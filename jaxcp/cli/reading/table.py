@@ -47,7 +47,7 @@ def open_table(path: str, options: ReadOptions) -> tuple[list[str], Iterator[Blo
 
 def as_labels(column: pl.Series) -> pl.Series:
     """Names of geos, cells or batches: integers where all are, else text."""
-    text = column.cast(pl.String).str.strip_chars()
+    text = column.cast(pl.String).str.strip_chars().str.normalize("NFC")
     text = text.set(text == "", None)  # type: ignore[arg-type]
     whole = text.str.replace(r"^(-?\d+)[.,]0+$", "${1}").cast(pl.Int64, strict=False)
     return whole if whole.count() == text.count() and whole.n_unique() == text.n_unique() else text

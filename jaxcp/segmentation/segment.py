@@ -57,7 +57,7 @@ def segment(
 ) -> Segmentation:
     """Find the exact minimum of the segments' costs plus `penalty` for each change.
 
-    Time is near-linear in n for the mean and rank costs, and quadratic for the others.
+    On long series, time is near-linear in n for the mean and rank costs, and quadratic for the others.
 
     Args:
         y: The series, with time last.

@@ -10,14 +10,8 @@ from jax import Array, lax
 
 _BITS_OF_ROOT_HALF = 0x3F3504F3
 _LOWEST_EXPONENT = -80
-_POWER_OF_TWO_SERIES = (
-    0.00132186978,
-    0.00967174403,
-    0.0555089347,
-    0.240222373,
-    0.693146855,
-    1,
-)  # 2**x to 2e-7, for |x| <= 1/2
+# 2**x to 2e-7, for |x| <= 1/2
+_POWER_OF_TWO_SERIES = 0.00132186978, 0.00967174403, 0.0555089347, 0.240222373, 0.693146855, 1
 _SHIFT = 6  # Stirling's series is good to 1e-10 from here up
 
 

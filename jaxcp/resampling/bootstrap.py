@@ -96,12 +96,7 @@ def _bootstrap(
         (z, varies), size = _standardised(*row), row[1]
         reach: Any = spike_reach(z, size, plain_sum) if is_gate else None
         calm = _without_gross_spikes(z, size, reach) if is_gate else z
-        return (
-            z,
-            fit_sieve(calm, size, *bounds),
-            z - calm if is_gate else None,
-            reach,
-        ), varies
+        return (z, fit_sieve(calm, size, *bounds), z - calm if is_gate else None, reach), varies
 
     def run(rows: Array, shared: Any) -> tuple[Array, Array]:
         key, options = shared

@@ -103,10 +103,11 @@ def long_scan(step: Callable[[Any, Any], Any], carry: Any, xs: Any, *, reverse: 
     return carry, jax.tree.map(lambda leaf: _merge_axes(leaf, 2)[padding[0] : padding[0] + n], ys)
 
 
-def map_rows(function: Callable[[Any], Any], rows: Any) -> Any:
-    """`function` of each row: in turn on a CPU, where one row fills the vector lanes, and at once elsewhere."""
+def map_rows(function: Callable[[Any], Any], rows: Any, *, at_once: int | None = None) -> Any:
+    """`function` of each row: in turn on a CPU, and elsewhere all at once, or `at_once` rows at a time."""
     function = jax.jit(function)  # traced once for both
-    return lax.platform_dependent(rows, cpu=partial(lax.map, function), default=jax.vmap(function))
+    together = jax.vmap(function) if at_once is None else partial(lax.map, function, batch_size=at_once)
+    return lax.platform_dependent(rows, cpu=partial(lax.map, function), default=together)
 
 
 def each_row(function: Callable[[Any], Any], rows: Any) -> Any:

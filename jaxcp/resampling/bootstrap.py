@@ -12,7 +12,7 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs, scales
 from jaxcp.core import checks
-from jaxcp.core.batching import at_least, each_row, over_batch
+from jaxcp.core.batching import at_least, each_row, map_rows, over_batch
 from jaxcp.core.folding import plain_max, plain_sum
 from jaxcp.core.gaps import pack_rows
 from jaxcp.core.random import random_words, unit_interval
@@ -106,7 +106,6 @@ def _bootstrap(
         def chunk(index: Array) -> Array:
             uniform = unit_interval(random_words(key, shape, index)[0]).astype(rows.dtype)
 
-            @jax.jit
             def one(row: Any) -> Array:
                 # The series itself rides in the first lane, so one program serves it and its resamples.
                 z, sieve, spikes, reach = row
@@ -116,11 +115,7 @@ def _bootstrap(
                 columns = centred(clip_spikes(columns, sieve.size, reach) if is_gate else columns, sieve.size)
                 return statistic(columns, sieve.size, options)
 
-            return lax.platform_dependent(
-                series,
-                cpu=partial(lax.map, one),
-                default=partial(lax.map, one, batch_size=max(1, 2**20 // shape[0])),
-            )
+            return map_rows(one, series, at_once=max(1, 2**20 // shape[0]))
 
         values = lax.map(chunk, jnp.arange(num_chunks, dtype="int32"))
         return values.swapaxes(0, 1).reshape(len(rows), num_chunks * lanes)[:, : count + 1], varies

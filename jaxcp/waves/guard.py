@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import ArrayLike, Float, Integer
 
 from jaxcp.core import checks
-from jaxcp.core.batching import like_batch, over_batch
+from jaxcp.core.batching import like_batch, map_rows, over_batch
 from jaxcp.core.random import permutations
 from jaxcp.resampling.result import share_of
 from jaxcp.waves import nulls
@@ -151,9 +151,7 @@ def _wave_test(
         def one(row: tuple[Array, Array]) -> WaveTest:
             return _one_wave(*row, setup, num_cells, null)
 
-        return lax.platform_dependent(
-            rows, cpu=partial(lax.map, one), default=partial(lax.map, one, batch_size=_WAVES_PER_GPU_STEP)
-        )
+        return map_rows(one, rows, at_once=_WAVES_PER_GPU_STEP)
 
     rows = y, like_batch(y, len(batch_shape), jnp.broadcast_to(cell, y.shape[:-1]))
     found = over_batch(run, batch_shape, rows, (key, cell if is_shared else None, alpha, max_breaks))

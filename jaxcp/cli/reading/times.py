@@ -144,9 +144,8 @@ def time_order(times: pl.Series, lines: np.ndarray) -> np.ndarray:
     if distinct < len(ranks) and (2 * distinct <= len(ranks) or ((steps < 0).any() and (steps > 0).any())):
         row = int(np.setdiff1d(np.arange(len(ranks)), np.unique(ranks, return_index=True)[1])[0])
         raise ValueError(
-            f"column {times.name!r} has {distinct:,} distinct times in {len(ranks):,} rows (row "
-            f"{lines[row]} repeats one), so "
-            "the table may hold several series. Make one row of each batch with --reduce, "
-            "or use jaxcp wave for a geo experiment"
+            f"column {times.name!r} has {distinct:,} distinct times in {len(ranks):,} rows "
+            f"(row {lines[row]} repeats one), so the table may hold several series. "
+            "Make one row of each batch with --reduce, or use jaxcp wave for a geo experiment"
         )
     return np.arange(len(ranks))[::-1] if (steps <= 0).all() else np.argsort(ranks, kind="stable")

@@ -123,6 +123,12 @@ def test_meanvar_equals_ruptures_after_a_huge_step():
     assert locations(segment(y, cost="meanvar", num_changes=2, min_size=3).is_change) == peer.predict(2)[:-1]
 
 
+def test_jit_can_tell_costs_and_models_with_like_fields_apart():
+    kinds = costs.Mean(), costs.Rank(), costs.Linear(), costs.Poisson(), Range()
+    for a, b in itertools.combinations((*kinds, jaxcp.models.Poisson(1, 1), jaxcp.models.Bernoulli()), 2):
+        assert jax.tree.structure(a) != jax.tree.structure(b)
+
+
 def test_long_series():
     y = steps(0, [100_000, 50, 99_950], [1000, 1004, 1000])
     for search in (segment, jaxcp.seeded_segment):

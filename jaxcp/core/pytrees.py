@@ -2,6 +2,7 @@
 
 import abc
 import dataclasses
+import inspect
 from typing import Any, dataclass_transform
 
 import jax
@@ -17,4 +18,9 @@ class Pytree(abc.ABC):  # noqa: B024
     """Every subclass is a frozen dataclass and a pytree of its fields."""
 
     def __init_subclass__(cls) -> None:
+        # JAX takes two dataclasses with like fields for one structure, so `jit` could run another's program.
+        cls.__annotations__ = {**inspect.get_annotations(cls), "_class": type}
+        cls._class = dataclasses.field(  # type: ignore[attr-defined]
+            default=cls, kw_only=True, repr=False, metadata={"static": True}
+        )
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))

@@ -13,7 +13,10 @@ from jaxtyping import ArrayLike
 
 from jaxcp.core import checks, devices
 from jaxcp.core.callables import HostKey, Traceable, apply_statistic
+from jaxcp.core.entry import entry_point
+from jaxcp.core.pytrees import Pytree
 from jaxcp.core.schedules import LANES
+from jaxcp.core.snapshots import Reader
 from jaxcp.noise import Noise, draw
 
 BRACKET_SDS = 2  # how far on each side of a threshold its slope is measured
@@ -62,6 +65,7 @@ def check_enough_nulls(alpha: Any, **options: int) -> None:
             raise ValueError(f"{name} must be at least {needed} for alpha={alpha}, got {count}")
 
 
+@entry_point
 def calibrate(
     key: Array,
     statistic: Callable[[Array], Any],
@@ -88,13 +92,28 @@ def calibrate(
     checks.check_static_count(n=n)
     checks.PROBABILITY.check_scalar(alpha=alpha)
     check_enough_nulls(alpha, num_samples=num_samples)
-    key, source = checks.as_key(key), Traceable.of((statistic, noise, min(block_size(n), num_samples), n))
-    if _is_transformed(key, source, alpha):
+    key, size, reader = checks.as_key(key), min(block_size(n), num_samples), Reader()
+    nulls = reader.snapshot(_Nulls(statistic, noise, size, n), key, np.zeros((), "int32"))
+    source = Traceable.of((nulls, size))
+    if nulls.fingerprint.has_tracers or _is_transformed(key, source, alpha):
         mesh = None if mesh is None else devices.flat_mesh(mesh)
         return _upper_quantile(_nulls_at_once(key, source, num_samples, mesh), alpha)
     return _upper_quantile(
         _nulls_in_chunks(HostKey.of(key), source, num_samples, devices.flat_mesh(mesh)), alpha
     )
+
+
+class _Nulls(Pytree):
+    """The statistics of one block of null series."""
+
+    statistic: Callable[[Array], Any]
+    noise: Noise
+    size: int
+    n: int
+
+    def __call__(self, key: Array, index: Array) -> Array:
+        series = draw(self.noise, jax.random.fold_in(key, index), (self.size, self.n))
+        return apply_statistic(self.statistic, series)
 
 
 def _is_transformed(*arguments: Any) -> bool:
@@ -104,19 +123,19 @@ def _is_transformed(*arguments: Any) -> bool:
 
 def _null_block(shared: tuple[Array | HostKey, Traceable], index: Array) -> Array:
     key = shared[0].key if isinstance(shared[0], HostKey) else shared[0]
-    statistic, noise, size, n = shared[1].value
-    return apply_statistic(statistic, draw(noise, jax.random.fold_in(key, index), (size, n)))
+    nulls, _ = shared[1].value
+    return nulls(key, index)
 
 
 def _nulls_at_once(key: Array, source: Traceable, count: int, mesh: Mesh | None) -> Array:
     num_devices = 1 if mesh is None else mesh.size
-    blocks = jnp.arange(math.ceil(count / source.value[2] / num_devices) * num_devices)
+    blocks = jnp.arange(math.ceil(count / source.value[1] / num_devices) * num_devices)
     return devices.map_blocks(_null_block, mesh, (key, source), blocks).ravel()[:count]
 
 
 def _nulls_in_chunks(key: HostKey, source: Traceable, count: int, mesh: Mesh) -> np.ndarray:
     """The same values, from all cores, and on the host: results tied to a mesh could not meet other arrays."""
-    num_blocks = math.ceil(count / source.value[2])
+    num_blocks = math.ceil(count / source.value[1])
     offsets = np.arange(devices.blocks_per_chunk(mesh, num_blocks), dtype=np.int32)
 
     def simulate(first: int) -> np.ndarray:

@@ -17,6 +17,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from jaxcp.core import checks
+from jaxcp.core.entry import entry_point, holds_users_code
 from jaxcp.core.random import random_words, unit_interval
 from jaxcp.core.schedules import decaying_sums
 from jaxcp.core.special import polynomial
@@ -34,8 +35,12 @@ class _Noise:
     sampler: Callable[..., Array] = dataclasses.field(metadata={"static": True})
     parameters: dict[str, Any]
 
+    @entry_point
     def __call__(self, key: Array, shape: int | Sequence[int]) -> Array:
-        return _sample(self, checks.as_key(key), tuple(np.atleast_1d(shape).astype(int).tolist()))
+        key, shape = checks.as_key(key), tuple(np.atleast_1d(shape).astype(int).tolist())
+        if holds_users_code(self.parameters):  # which `jit` would remember as it first was
+            return self.sampler(key, shape, **self.parameters)
+        return _sample(self, key, shape)
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
@@ -121,9 +126,14 @@ def _contaminated(key: Array, shape: tuple[int, ...], weight: Array, scale: Arra
 
 
 def _ar1(key: Array, shape: tuple[int, ...], phi: Array, innovations: Noise) -> Array:
-    shocks = jnp.moveaxis(draw(innovations, key, shape), -1, 0)
+    return _autoregression(phi, draw(innovations, key, shape))
+
+
+@jax.jit
+def _autoregression(phi: Array, innovations: Array) -> Array:
+    shocks = jnp.moveaxis(innovations, -1, 0)
     if not shocks.size:
-        return jnp.zeros(shape)
+        return innovations
     weights = jnp.where(jnp.arange(len(shocks)) == 0, 1, jnp.sqrt(1 - phi**2)) * _one_or_nan(
         _STATIONARY.holds(phi)
     )

@@ -143,6 +143,23 @@ def test_detectors_with_a_key_and_their_own_decision():
     assert invalid["num_invalid"] == 8000
 
 
+def test_simulations_run_under_strict_promotion():
+    source = noise.ar1(0.3, noise.contaminated())
+
+    def results():
+        swept = jaxcp.sweep(
+            KEY, lambda key: jaxcp.bic(source(key, 20)), {}, num_reps=100, chunk_size=10, mesh=ONE
+        )
+        compared = jaxcp.compare(KEY, {"bic": jaxcp.bic}, {"ar1": source}, [20], num_reps=100, mesh=ONE)
+        offline = jaxcp.calibrate(KEY, jaxcp.bic, source, 20, mesh=ONE)
+        online = jaxcp.online.calibrate(KEY, jaxcp.online.cusum(), 20, num_alarms=512)
+        return swept.rows, compared.rows, offline.threshold, online.threshold
+
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        strict = results()
+    assert strict == results()
+
+
 def test_wrong_comparisons():
     with pytest.raises(ValueError, match="from_end must be less"):
         jaxcp.compare(KEY, TAIL_MEANS, GAUSSIAN, [10])

@@ -2,6 +2,7 @@
 
 import json
 import os
+import threading
 import zipfile
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -22,12 +23,16 @@ def write(path: Path, kind: Format, header: dict[str, Any], arrays: dict[str, np
     """Write beside `path` and then rename, so that a kill at any moment leaves a whole file."""
     text = json.dumps({"format": kind.name, "version": kind.version, "arrays": sorted(arrays), **header})
     entries: dict[str, Any] = {_HEADER: np.array(text), **arrays}
-    partial = path.with_name(path.name + ".partial")
-    with partial.open("wb") as file:
-        np.savez(file, **entries)
-        file.flush()
-        os.fsync(file.fileno())
-    partial.replace(path)
+    # Each writer has its own name, so that two can't mix their bytes.
+    partial = path.with_name(f"{path.name}.{os.getpid()}-{threading.get_ident()}.partial")
+    try:
+        with partial.open("wb") as file:
+            np.savez(file, **entries)
+            file.flush()
+            os.fsync(file.fileno())
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def read(path: Path, kind: Format) -> tuple[dict[str, Any], dict[str, np.ndarray]]:

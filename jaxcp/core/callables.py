@@ -35,7 +35,7 @@ class Traceable:
     def of(cls, value: Any) -> "Traceable":
         leaves, structure = jax.tree.flatten(value)
         traced = [leaf if _is_traced(leaf) else None for leaf in leaves]
-        static = tuple(None if _is_traced(leaf) else (type(leaf), _hashable(leaf)) for leaf in leaves)
+        static = tuple(None if _is_traced(leaf) else (type(leaf), hashable(leaf)) for leaf in leaves)
         return cls(traced, static, structure)
 
     @property
@@ -66,7 +66,8 @@ def _is_traced(leaf: Any) -> bool:
     return is_numeric_array or isinstance(leaf, float | np.floating | Array)
 
 
-def _hashable(leaf: Any) -> Any:
+def hashable(leaf: Any) -> Any:
+    """`leaf` itself, or a stand-in that compares by its identity."""
     try:
         hash(leaf)
     except TypeError:

@@ -1,6 +1,7 @@
 """Spread blocks of replications over devices and hosts."""
 
 import collections
+import contextlib
 import math
 import os
 from collections.abc import Callable, Iterator
@@ -20,6 +21,16 @@ Result = TypeVar("Result")
 _AXIS = "blocks"
 _BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
 _BLOCKS_PER_GPU = 256  # a block is sized for a CPU's cache; a GPU needs many at once to be busy
+
+# A caller's `with` block does not reach other threads, which would then compile another program.
+_THREAD_SETTINGS: tuple[Any, ...] = (
+    jax.enable_x64,
+    jax.threefry_partitionable,
+    jax.default_prng_impl,
+    jax.default_matmul_precision,
+    jax.numpy_rank_promotion,
+    jax.numpy_dtype_promotion,
+)
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh:
@@ -53,10 +64,12 @@ def num_threads(mesh: Mesh) -> int:
 
 def on_threads(function: Callable[[int], Result], arguments: range, threads: int) -> Iterator[Result]:
     """`function` of each argument in order, with one call running ahead on each thread."""
-    with_x64 = jax.config.jax_enable_x64  # type: ignore[attr-defined]
+    in_force = [(setting, setting.value) for setting in _THREAD_SETTINGS]
 
     def call(argument: int) -> Result:
-        with jax.enable_x64(with_x64):  # a caller's context does not reach other threads
+        with contextlib.ExitStack() as contexts:
+            for setting, value in in_force:
+                contexts.enter_context(setting(value))
             return function(argument)
 
     yield from map(function, arguments[:1])  # compiles once, on the caller's thread

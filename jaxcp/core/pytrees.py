@@ -13,7 +13,7 @@ def static(default: Any) -> Any:
     return dataclasses.field(default=default, metadata={"static": True})
 
 
-@dataclass_transform(frozen_default=True)
+@dataclass_transform(frozen_default=True, field_specifiers=(dataclasses.field,))
 class Pytree(abc.ABC):  # noqa: B024
     """Every subclass is a frozen dataclass and a pytree of its fields."""
 
@@ -24,3 +24,9 @@ class Pytree(abc.ABC):  # noqa: B024
             default=cls, kw_only=True, repr=False, metadata={"static": True}
         )
         jax.tree_util.register_dataclass(dataclasses.dataclass(frozen=True, eq=False)(cls))
+
+
+def withdraw_inherited(cls: type, promise: str, methods: tuple[str, ...], default: object) -> None:
+    """Reset a class variable that describes `methods`, if `cls` redefines one of them without renewing it."""
+    if promise not in vars(cls) and any(method in vars(cls) for method in methods):
+        setattr(cls, promise, default)

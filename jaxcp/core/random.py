@@ -21,6 +21,11 @@ def key_words(key: Array) -> Array:
     return words if words.shape == (2,) else jax.random.bits(key, (2,), jnp.uint32)
 
 
+def as_threefry(key: Array) -> Array:
+    """A key of JAX's default generator: the key itself, or one derived from it."""
+    return jax.random.wrap_key_data(key_words(key), impl="threefry2x32")
+
+
 def threefry(words: Array, high: Any, low: Any) -> tuple[Array, Array]:
     """Two random words for each counter: JAX's own generator, Threefry-2x32 with 20 rounds.
 

@@ -15,12 +15,16 @@ from jax.sharding import Mesh
 from jaxcp import tables
 from jaxcp.calibration import block_size, check_enough_nulls
 from jaxcp.core import checks
-from jaxcp.core.callables import HostKey, Traceable
+from jaxcp.core.callables import HostKey
+from jaxcp.core.entry import entry_point
+from jaxcp.core.random import as_threefry
+from jaxcp.core.snapshots import Reader
 from jaxcp.noise import Noise
 from jaxcp.sweeps import rates
-from jaxcp.sweeps.checkpoint import Checkpoint, Totals
-from jaxcp.sweeps.runner import Outcomes, Runner, Stage, check_reps
-from jaxcp.sweeps.simulation import simulate_chunk
+from jaxcp.sweeps.checkpoint import Outcomes, Totals
+from jaxcp.sweeps.runner import run_stages
+from jaxcp.sweeps.simulation import Verdict, simulate_chunk
+from jaxcp.sweeps.stages import Absorb, Chunking, Stage, check_reps
 
 _CALIBRATION, _EVALUATION = 0, 1  # two independent streams of draws
 
@@ -48,6 +52,7 @@ def uncalibrated(detector: Callable[..., Any]) -> Any:
     return _Uncalibrated(detector)
 
 
+@entry_point
 def compare(
     key: Array,
     detectors: Mapping[str, Any],
@@ -88,10 +93,11 @@ def compare(
             share a compiled program. The detectors must skip NaN, as the built-in ones do.
         chunk_size: About how many series are in flight at once. It never changes the draws.
         mesh: The devices to use; all by default.
-        checkpoint: A file to save progress to, and to resume from if it exists.
+        checkpoint: A file to save progress to, and to resume from if it exists. A larger `num_reps`
+            extends it. A larger `num_nulls` moves the thresholds, so the run then starts again.
         progress: Show a bar on standard error once the run has taken two seconds.
     """
-    host_key = HostKey.of(checks.as_key(key))
+    key = checks.as_key(key)
     functions, is_calibrated = _unwrap(detectors, noises, null_noise)
     lengths = _checked_lengths(lengths, shift, from_end, tolerance)
     num_nulls = num_reps if num_nulls is None else num_nulls
@@ -101,45 +107,95 @@ def compare(
         check_enough_nulls(alpha, num_nulls=num_nulls)
 
     names = {name: bool(flag) for name, flag in zip(detectors, is_calibrated)}
-    settings = {"kind": "compare", "key": host_key.data, "detectors": names, "noises": dict(noises)}
-    settings |= {
+    host_key, chunking = HostKey.of(key), Chunking.checked(mesh, chunk_size)
+    settings = {
+        "kind": "compare",
+        "key": host_key.data,
+        "detectors": names,
+        "noises": dict(noises),
         "lengths": lengths,
         "shift": shift,
         "from_end": from_end,
         "tolerance": tolerance,
         "alpha": alpha,
-    }
-    settings |= {
-        "num_reps": num_reps,
-        "num_nulls": num_nulls,
+        "num_reps": int(num_reps),
+        "num_nulls": int(num_nulls),
         "null_noise": null_noise,
         "pad_to": list(pad_to),
     }
-    nulls_per_length = num_nulls * int(is_calibrated.any()) * (len(noises) if null_noise is None else 1)
-    total_reps = len(lengths) * (nulls_per_length + len(noises) * num_reps)
+    plan = _Plan(host_key, chunking, functions, names, shift, from_end, tolerance, alpha, pad_to)
+    cells = []
+    null_stages: dict[tuple[str | None, int], int] = {}
+    for (noise_name, noise), n in itertools.product(noises.items(), lengths):
+        cell = {"noise": noise_name, "n": n}
+        source = noise_name if null_noise is None else None, n
+        if is_calibrated.any() and source not in null_stages:
+            null_stages[source] = plan.add_nulls(cell, noise if null_noise is None else null_noise, num_nulls)
+        null_stage = null_stages.get(source)
+        cells.append((cell, null_stage, plan.add_scoring(cell, noise, num_reps, null_stage)))
 
+    restart_on = "num_nulls" if null_stages else None
+    totals = run_stages(
+        plan.stages, chunking, checkpoint, settings, show_progress=progress, restart_on=restart_on
+    )
     result = Comparison([], [])
-    with Runner(mesh, chunk_size, Checkpoint(checkpoint, settings), total_reps, progress) as runner:
-        thresholds_by_source: dict[tuple[str | None, int], rates.Thresholds] = {}
-        for (noise_name, noise), n in itertools.product(noises.items(), lengths):
-            width = min((padded for padded in pad_to if padded >= n), default=n)
-            simulate = partial(simulate_chunk, runner.mesh, host_key, functions, n, width, n - from_end)
-            source = noise_name if null_noise is None else None, n
-            if not is_calibrated.any():
-                thresholds_by_source[source] = rates.Thresholds.unset(len(names))
-            elif source not in thresholds_by_source:
-                nulls = partial(simulate, noise if null_noise is None else null_noise, _CALIBRATION, None)
-                keep_tail = partial(rates.absorb_tail, alpha, num_nulls)
-                tails = runner.run(Stage(num_nulls, block_size(width), nulls, keep_tail))
-                thresholds_by_source[source] = rates.thresholds_from(tails, alpha, is_calibrated)
-            thresholds = thresholds_by_source[source]
-            score = partial(_absorb_scores, names, thresholds, n - from_end, tolerance)
-            scored = Stage(num_reps, block_size(width), partial(simulate, noise, _EVALUATION, shift), score)
-            _report(result, {"noise": noise_name, "n": n}, list(names), thresholds, runner.run(scored))
+    for cell, null_stage, scoring_stage in cells:
+        _report(result, cell, list(names), plan.thresholds(totals, null_stage), totals[scoring_stage])
     return result
 
 
-def _unwrap(detectors: Any, noises: Any, null_noise: Any) -> tuple[Traceable, np.ndarray]:
+@dataclasses.dataclass
+class _Plan:
+    """The stages of a comparison. Adding one gives its index."""
+
+    key: HostKey
+    chunking: Chunking
+    verdicts: list[Verdict]
+    is_calibrated: dict[str, bool]
+    shift: float | None
+    from_end: int
+    tolerance: int
+    alpha: float
+    pad_to: Sequence[int]
+    stages: list[Stage] = dataclasses.field(default_factory=list)
+    reader: Reader = dataclasses.field(default_factory=Reader)
+
+    def add_nulls(self, cell: tables.Row, noise: Noise, count: int) -> int:
+        keep_tail = partial(rates.absorb_tail, self.alpha, count)
+        return self._add(cell, noise, count, _CALIBRATION, None, lambda _: keep_tail)
+
+    def add_scoring(self, cell: tables.Row, noise: Noise, count: int, null_stage: int | None) -> int:
+        def scorer(totals: list[Totals]) -> Absorb:
+            thresholds, onset = self.thresholds(totals, null_stage), cell["n"] - self.from_end
+            return partial(_absorb_scores, self.is_calibrated, thresholds, onset, self.tolerance)
+
+        return self._add(cell, noise, count, _EVALUATION, self.shift, scorer)
+
+    def thresholds(self, totals: list[Totals], null_stage: int | None) -> rates.Thresholds:
+        if null_stage is None:
+            return rates.Thresholds.unset(len(self.verdicts))
+        return rates.thresholds_from(totals[null_stage], self.alpha, np.array([*self.is_calibrated.values()]))
+
+    def _add(
+        self,
+        cell: tables.Row,
+        noise: Noise,
+        count: int,
+        stream: int,
+        shift: float | None,
+        absorber: Callable[[list[Totals]], Absorb],
+    ) -> int:
+        n, key = cell["n"], as_threefry(self.key.key)  # noises and detectors are handed keys of that kind
+        width = min((padded for padded in self.pad_to if padded >= n), default=n)
+        source = self.reader.snapshot(noise, key, (block_size(width), width))
+        verdicts = [self.reader.snapshot(verdict, key, np.zeros(width)) for verdict in self.verdicts]
+        onset, mesh = n - self.from_end, self.chunking.mesh
+        simulate = partial(simulate_chunk, mesh, self.key, verdicts, n, width, onset, source, stream, shift)
+        self.stages.append(Stage(cell, [source, *verdicts], count, block_size(width), simulate, absorber))
+        return len(self.stages) - 1
+
+
+def _unwrap(detectors: Any, noises: Any, null_noise: Any) -> tuple[list[Verdict], np.ndarray]:
     for name, functions in (("detectors", detectors), ("noises", noises)):
         if not isinstance(functions, Mapping) or not functions:
             raise ValueError(f"{name} must be a dict from names to functions, with at least one entry")
@@ -149,7 +205,7 @@ def _unwrap(detectors: Any, noises: Any, null_noise: Any) -> tuple[Traceable, np
     if null_noise is not None:
         checks.check_noise(null_noise=null_noise)
     is_calibrated = np.array([not isinstance(d, _Uncalibrated) for d in detectors.values()])
-    return Traceable.of([(d, _takes_key(d)) for d in bare.values()]), is_calibrated
+    return [Verdict(detector, _takes_key(detector)) for detector in bare.values()], is_calibrated
 
 
 def _takes_key(detector: Callable[..., Any]) -> bool:
@@ -211,7 +267,7 @@ def _report(
     unmeasured = np.full(size, np.nan), np.zeros((size, size))
     estimates = {
         metric: rates.rates_from(totals, metric, thresholds) if f"{metric}/hits" in totals else unmeasured
-        for metric in ("fpr", "power", "power_anywhere")
+        for metric in rates.METRICS
     }
 
     def contrast(indices: list[int], weights: list[int]) -> tables.Row:

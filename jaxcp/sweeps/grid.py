@@ -6,7 +6,7 @@ import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -17,9 +17,14 @@ from jax.sharding import Mesh
 from jaxcp import tables
 from jaxcp.core import checks, devices
 from jaxcp.core.callables import HostKey, Traceable
-from jaxcp.core.fusion import equations
-from jaxcp.sweeps.checkpoint import Checkpoint, Totals
-from jaxcp.sweeps.runner import Outcomes, Runner, Stage, check_reps
+from jaxcp.core.entry import entry_point
+from jaxcp.core.pytrees import Pytree
+from jaxcp.core.random import as_threefry
+from jaxcp.core.snapshots import Reader
+from jaxcp.sweeps import moments
+from jaxcp.sweeps.checkpoint import Totals
+from jaxcp.sweeps.runner import run_stages
+from jaxcp.sweeps.stages import Chunking, Stage, check_reps
 
 _ROW_FIELDS = ("metric", "mean", "std_error", "num_valid", "num_invalid")
 _BLOCK_ELEMENTS = 2**19
@@ -39,12 +44,19 @@ class SweepResult(tables.Tabular):
         return self.rows, None
 
 
-class _Cell(NamedTuple):
+class _Cell(Pytree):
+    """A trial with one cell's values. With a `size`, the trial is batched."""
+
     trial: Callable[..., Any]
     values: dict[str, Any]
-    block_size: int
+    size: int | None
+
+    def __call__(self, key: Array, index: Array) -> dict[str, Array]:
+        shape = () if self.size is None else (self.size,)
+        return _metrics(self.trial(jax.random.fold_in(key, index), *shape, **self.values), shape)
 
 
+@entry_point
 def sweep(
     key: Array,
     trial: Callable[..., Any],
@@ -76,30 +88,45 @@ def sweep(
         chunk_size: About how many replications are in flight at once. By default it suits the trial's
             largest array. It never changes the draws.
         mesh: The devices to use; all by default.
-        checkpoint: A file to save progress to, and to resume from if it exists.
+        checkpoint: A file to save progress to, and to resume from if it exists. A larger `num_reps`
+            extends it.
         block_size: The `size` of a batched trial. It does change the draws.
         progress: Show a bar on standard error once the run has taken two seconds.
     """
-    host_key = HostKey.of(checks.as_key(key))
+    key = checks.as_key(key)
     checks.check_callable("(key, **cell)", trial=trial)
     check_reps(num_reps=num_reps, block_size=block_size)
-    axes = _axes(grid)
+    axes, chunking = _axes(grid), Chunking.checked(mesh, chunk_size)
     cells = [dict(zip(axes, values)) for values in itertools.product(*axes.values())]
-    settings = {"kind": "sweep", "key": host_key.data, "grid": axes, "num_reps": num_reps, "keep": keep}
-    saved = Checkpoint(checkpoint, {**settings, "batched or block_size": batched and block_size})
+    settings = {
+        "kind": "sweep",
+        "key": HostKey.of(key).data,
+        "grid": axes,
+        "num_reps": int(num_reps),
+        "keep": keep,
+        "batched or block_size": batched and block_size,
+    }
+    key = key if batched else as_threefry(key)  # the one generator whose draws `vmap` leaves alone
+    host_key, reader = HostKey.of(key), Reader()
+    absorb = partial(moments.absorb, num_reps if keep else 0)
 
-    with Runner(mesh, chunk_size, saved, num_reps * len(cells), progress) as runner:
-        totals = []
-        for values in cells:
-            size = block_size if batched else min(_fitting_width(host_key, trial, values), num_reps)
-            if chunk_size is not None and not batched:
-                size = min(size, chunk_size)
-            shared = host_key, Traceable.of(_Cell(trial, values, size))
-            simulate = partial(devices.map_blocks, _whole_block if batched else _block, runner.mesh, shared)
-            absorb = partial(_absorb, num_reps if keep else 0)
-            totals.append(runner.run(Stage(num_reps, size, simulate, absorb)))
+    def stage_of(values: dict[str, Any]) -> Stage:
+        cell = reader.snapshot(
+            _Cell(trial, values, block_size if batched else None), key, np.zeros((), "uint32")
+        )
+        size = block_size
+        if not batched:
+            size = min(_fitting_width(cell.fingerprint.largest_array), num_reps, chunk_size or num_reps)
+        shared = host_key, Traceable.of((cell, size))
+        simulate = partial(devices.map_blocks, _whole_block if batched else _block, chunking.mesh, shared)
+        return Stage(values, [cell], num_reps, size, simulate, lambda _: absorb)
 
-    rows = [row for values, cell_totals in zip(cells, totals) for row in _rows(values, cell_totals, num_reps)]
+    totals = run_stages([*map(stage_of, cells)], chunking, checkpoint, settings, show_progress=progress)
+    rows = [
+        values | dict(zip(_ROW_FIELDS, (metric, *summary, num_reps - summary.num_valid)))
+        for values, cell_totals in zip(cells, totals)
+        for metric, summary in moments.summaries(cell_totals).items()
+    ]
     return SweepResult(rows, _samples(totals, axes, num_reps) if keep else None)
 
 
@@ -120,31 +147,20 @@ def _axes(grid: Any) -> dict[str, list[Any]]:
     return axes
 
 
-@jax.jit
-def _replicate(key: Array, call: Traceable) -> dict[str, Array]:
-    trial, values = call.value
-    return _metrics(trial(key, **values), ())
-
-
-def _fitting_width(key: HostKey, trial: Callable[..., Any], values: dict[str, Any]) -> int:
+def _fitting_width(largest_array: int) -> int:
     """How many replications can run side by side with their largest array still in the cache."""
-    traced = _replicate.trace(key.key, Traceable.of((trial, values))).jaxpr
-    sizes = (getattr(out.aval, "size", 1) for equation in equations(traced.jaxpr) for out in equation.outvars)
-    fitting = max(1, _BLOCK_ELEMENTS // max(1, max(sizes, default=1)))
+    fitting = max(1, _BLOCK_ELEMENTS // largest_array)
     return min(_WIDEST_BLOCK, 2 ** int(math.log2(fitting)))
 
 
 def _block(shared: tuple[HostKey, Traceable], first: Array) -> dict[str, Array]:
-    key, cell = shared[0].key, shared[1].value
-    call = Traceable.of((cell.trial, cell.values))
-    indices = first + jnp.arange(cell.block_size, dtype=first.dtype)
-    return jax.vmap(lambda index: _replicate(jax.random.fold_in(key, index), call))(indices)
+    key, (cell, size) = shared[0].key, shared[1].value
+    return jax.vmap(partial(cell, key))(first + jnp.arange(size, dtype=first.dtype))
 
 
 def _whole_block(shared: tuple[HostKey, Traceable], first: Array) -> dict[str, Array]:
-    key, cell = shared[0].key, shared[1].value
-    outcome = cell.trial(jax.random.fold_in(key, first), cell.block_size, **cell.values)
-    return _metrics(outcome, (cell.block_size,))
+    key, (cell, _) = shared[0].key, shared[1].value
+    return cell(key, first)
 
 
 def _metrics(outcome: Any, shape: tuple[int, ...]) -> dict[str, Array]:
@@ -157,40 +173,6 @@ def _metrics(outcome: Any, shape: tuple[int, ...]) -> dict[str, Array]:
             expected = f"have shape {shape}, one real number a replication" if shape else "be a real scalar"
             raise ValueError(f"trial's metric {name!r} must {expected}; got {value.dtype}{list(value.shape)}")
     return metrics
-
-
-def _absorb(num_kept: int, totals: Totals, outcomes: Outcomes, first: int) -> None:
-    """Merge a chunk into each metric's count, sum and sum of squared deviations, in float64."""
-    for metric, raw in outcomes.items():
-        values = raw.astype(np.float64)
-        if "valid" in outcomes and metric != "valid":
-            values[outcomes["valid"] == 0] = np.nan
-        if f"moments/{metric}" not in totals:
-            totals[f"moments/{metric}"], totals[f"samples/{metric}"] = np.zeros(3), np.full(num_kept, np.nan)
-        if num_kept:
-            totals[f"samples/{metric}"][first : first + len(values)] = values
-        values = values[values == values]
-        if len(values):
-            count, total, _ = moments = totals[f"moments/{metric}"]
-            with np.errstate(invalid="ignore"):
-                mean = values.mean()
-                between = (
-                    (mean - total / count) ** 2 * count * len(values) / (count + len(values)) if count else 0
-                )
-                moments += len(values), values.sum(), np.square(values - mean).sum() + between
-
-
-def _rows(values: dict[str, Any], totals: Totals, num_reps: int) -> Iterable[tables.Row]:
-    for name, moments in totals.items():
-        kind, metric = name.split("/", 1)
-        if kind == "moments":
-            count, total, squares = moments.tolist()
-            mean = total / count if count else math.nan
-            std_error = math.sqrt(squares / (count - 1) / count) if count > 1 else math.nan
-            yield {
-                **values,
-                **dict(zip(_ROW_FIELDS, (metric, mean, std_error, int(count), num_reps - int(count)))),
-            }
 
 
 def _samples(totals: list[Totals], axes: dict[str, list[Any]], num_reps: int) -> dict[str, np.ndarray]:

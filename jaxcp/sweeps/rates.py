@@ -5,8 +5,9 @@ from typing import NamedTuple
 import numpy as np
 
 from jaxcp.calibration import rank_sd, tail_ranks
-from jaxcp.sweeps.checkpoint import Totals
-from jaxcp.sweeps.runner import Outcomes
+from jaxcp.sweeps.checkpoint import Outcomes, Totals
+
+METRICS = "fpr", "power", "power_anywhere"
 
 
 class Thresholds(NamedTuple):

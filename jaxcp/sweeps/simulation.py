@@ -12,23 +12,47 @@ from jax.sharding import Mesh
 from jaxcp.calibration import block_size
 from jaxcp.core import devices
 from jaxcp.core.callables import HostKey, Traceable
+from jaxcp.core.pytrees import Pytree
 from jaxcp.core.random import derive_key
-from jaxcp.noise import Noise, draw
+from jaxcp.core.snapshots import Snapshot
+from jaxcp.noise import draw
+
+
+class Verdict(Pytree):
+    """Any detector as a function from a key and one series to the four outcomes that are scored."""
+
+    detector: Callable[..., Any]
+    takes_key: bool
+
+    def __call__(self, key: Array, series: Array) -> dict[str, Array]:
+        result = self.detector(key, series) if self.takes_key else self.detector(series)
+        statistic = getattr(result, "statistic", result if isinstance(result, Array) else None)
+        if statistic is None and not hasattr(result, "detected"):
+            raise ValueError(f"detectors must return a result with .statistic, got {type(result).__name__}")
+        if jnp.shape(statistic := 0.0 if statistic is None else statistic) != ():
+            raise ValueError(f"detectors must give one statistic a series, got shape {jnp.shape(statistic)}")
+        return {
+            "statistic": jnp.asarray(statistic, series.dtype),
+            "location": jnp.asarray(getattr(result, "location", -1), "int32"),
+            "detected": jnp.asarray(getattr(result, "detected", -1), "int8"),
+            "valid": jnp.logical_and(getattr(result, "valid", True), statistic == statistic),
+        }
 
 
 def simulate_chunk(
     mesh: Mesh,
     key: HostKey,
-    detectors: Traceable,
+    verdicts: list[Snapshot],
     n: int,
     width: int,
     onset: int,
-    noise: Noise,
+    noise: Snapshot,
     stream: int,
     shift: float | None,
     firsts: Array,
 ) -> dict[str, Array]:
     # Two programs, so that a detector compiles once for all noises, and a noise once for all detectors.
+    detectors = Traceable.of(verdicts)
     shared = key, stream, n, Traceable.of((noise, width))
     blocks = devices.map_blocks(_draw_block, mesh, shared, firsts, gather=False)
     outcomes = devices.map_blocks(_detect_block, mesh, (detectors, n, onset, 0.0), blocks)
@@ -53,19 +77,5 @@ def _detect_block(
     time = jnp.arange(noise.shape[-1])
     y = noise + jnp.where(time < n, jnp.where(time >= onset, shift, 0), jnp.nan).astype(noise.dtype)
 
-    def outcome(detector: Callable[..., Any], takes_key: bool, series: Array) -> dict[str, Array]:
-        result = detector(key, series) if takes_key else detector(series)
-        statistic = getattr(result, "statistic", result if isinstance(result, Array) else None)
-        if statistic is None and not hasattr(result, "detected"):
-            raise ValueError(f"detectors must return a result with .statistic, got {type(result).__name__}")
-        if jnp.shape(statistic := 0.0 if statistic is None else statistic) != ():
-            raise ValueError(f"detectors must give one statistic a series, got shape {jnp.shape(statistic)}")
-        return {
-            "statistic": jnp.asarray(statistic, series.dtype),
-            "location": jnp.asarray(getattr(result, "location", -1), "int32"),
-            "detected": jnp.asarray(getattr(result, "detected", -1), "int8"),
-            "valid": jnp.logical_and(getattr(result, "valid", True), statistic == statistic),
-        }
-
-    outcomes = [jax.vmap(partial(outcome, detector, keyed))(y) for detector, keyed in detectors.value]
+    outcomes = [jax.vmap(partial(verdict, key))(y) for verdict in detectors.value]
     return jax.tree.map(lambda *columns: jnp.stack(columns, -1), *outcomes)

@@ -40,6 +40,7 @@ from .resampling.bootstrap import change_test as change_test
 from .resampling.permutation import permutation_test as permutation_test
 from .resampling.result import Significance as Significance
 from .scales import mad as mad
+from .scales import noise_sd as noise_sd
 from .scales import sd as sd
 from .segmentation.segment import Segmentation as Segmentation
 from .segmentation.segment import SegmentationPath as SegmentationPath
@@ -51,6 +52,8 @@ from .sweeps.comparison import compare as compare
 from .sweeps.comparison import uncalibrated as uncalibrated
 from .sweeps.grid import SweepResult as SweepResult
 from .sweeps.grid import sweep as sweep
+from .sweeps.saved import SavedRun as SavedRun
+from .sweeps.saved import read_checkpoint as read_checkpoint
 from .topology.hashing import combine_lanes as combine_lanes
 from .topology.hashing import topology_hash_lanes as topology_hash_lanes
 from .topology.history import TopologyHistory as TopologyHistory

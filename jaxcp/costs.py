@@ -6,14 +6,19 @@ from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 
 from jaxcp import scales
 from jaxcp.core import checks
-from jaxcp.core.pytrees import Pytree
+from jaxcp.core.pytrees import Pytree, withdraw_inherited
+from jaxcp.core.snapshots import revised
 from jaxcp.core.special import compensated_add
 
 _VARIANCE_FLOOR = 1e-3  # of the noise's variance
+_QUIET_VARIANCE_FLOOR = (
+    0.03  # of the variance of the quietest few points, which understates the noise's there
+)
 
 
 class Cost(Pytree):
@@ -23,9 +28,19 @@ class Cost(Pytree):
     depend on the direction of time.
     """
 
-    in_squared_units: ClassVar[bool] = False
-    """True for a sum of squares, which statistics divide by the scale squared; false for a deviance."""
+    in_squared_units: ClassVar[bool | None] = None
+    """True for a sum of squares, which statistics divide by the scale squared; false for a deviance, which
+    needs no scale. `best_split`, `bic` and `robin` refuse a cost that does not say."""
+    num_parameters: ClassVar[int] = 1
+    """How many of a segment's parameters may change. The thresholds of `bic` and `robin` allow for them."""
+    ignores_level: ClassVar[bool] = False
+    """True if a constant added to the series changes no cost, so that float64 input can be centred. A
+    subclass that redefines a method must say so again."""
     has_channels: ClassVar[bool] = False
+
+    def __init_subclass__(cls) -> None:
+        withdraw_inherited(cls, "ignores_level", ("prepared", "empty", "add", "score"), default=False)
+        super().__init_subclass__()
 
     @abc.abstractmethod
     def empty(self) -> Any:
@@ -46,11 +61,22 @@ class Cost(Pytree):
         """
         return self, y
 
+    @staticmethod
+    def null_inflation(count: np.ndarray) -> np.ndarray | float:
+        """Bartlett's factor: with no change, how much more than chi-squared a segment this short gains."""
+        return 1.0
+
+    @property
+    def of_one_channel(self) -> "Cost":
+        """The cost that each channel gets."""
+        return self
+
 
 class Mean(Cost):
     """The sum of squared deviations from the segment's mean."""
 
     in_squared_units: ClassVar = True
+    ignores_level: ClassVar = True
 
     def empty(self) -> Any:
         return 0.0, 0.0, 0.0, 0.0
@@ -73,6 +99,7 @@ class Rank(Mean):
     """`Mean` on the series' ranks, scaled to unit variance. No outlier can move it far."""
 
     in_squared_units: ClassVar = False
+    ignores_level: ClassVar = True
 
     def prepared(self, y: Array) -> tuple[Self, Array]:
         ordered, count = jnp.sort(y), jnp.sum(y == y)
@@ -84,15 +111,22 @@ class MeanVariance(Mean):
     """`count * log(variance)`: Gaussian, with a mean and a variance for each segment.
 
     Attributes:
-        floor: The least variance, so that ties can't buy a segment. By default 0.001 of the noise's.
+        floor: The least variance, so that ties can't buy a segment. By default 0.001 of the noise's, and
+            less where some stretch of the series is far quieter than the rest.
     """
 
     floor: Any = None
 
     in_squared_units: ClassVar = False
+    ignores_level: ClassVar = True
+    num_parameters: ClassVar = 2
+
+    @staticmethod
+    def null_inflation(count: np.ndarray) -> np.ndarray | float:
+        return count / (count - 1)
 
     def prepared(self, y: Array) -> tuple[Self, Array]:
-        floor = _VARIANCE_FLOOR * scales.noise_variance(y)[0] if self.floor is None else self.floor
+        floor = _default_floor(y) if self.floor is None else self.floor
         is_usable = checks.POSITIVE.holds(floor)
         return dataclasses.replace(self, floor=jnp.where(is_usable, floor, 1)), jnp.where(
             is_usable, y, jnp.nan
@@ -105,8 +139,21 @@ class MeanVariance(Mean):
         )
 
 
+def _default_floor(y: Array) -> Array:
+    overall = _VARIANCE_FLOOR * scales.noise_variance(y)[0]
+    quietest = _QUIET_VARIANCE_FLOOR * scales.quietest_variance(y)
+    return revised(jnp.minimum(overall, quietest), "the least variance")
+
+
 class Variance(MeanVariance):
     """The same, with the whole series' mean for every segment."""
+
+    ignores_level: ClassVar = True
+    num_parameters: ClassVar = 1
+
+    @staticmethod
+    def null_inflation(count: np.ndarray) -> np.ndarray | float:
+        return 1 + 1 / (3 * count)
 
     def prepared(self, y: Array) -> tuple[Self, Array]:
         cost, y = super().prepared(y)
@@ -121,6 +168,8 @@ class Linear(Cost):
     """The sum of squared deviations from the segment's least-squares line. Time counts observed points."""
 
     in_squared_units: ClassVar = True
+    ignores_level: ClassVar = True
+    num_parameters: ClassVar = 2
 
     def empty(self) -> Any:
         return 0.0, 0.0, 0.0, 0.0, 0.0
@@ -139,6 +188,8 @@ class Linear(Cost):
 
 class Poisson(Cost):
     """The Poisson deviance, `2 * sum(x * log(x / mean))`, for counts."""
+
+    in_squared_units: ClassVar = False
 
     def prepared(self, y: Array) -> tuple[Self, Array]:
         return self, jnp.where(y >= 0, y, jnp.nan)
@@ -166,7 +217,8 @@ def _divergence(value: Array, mean: Array, difference: Array) -> Array:
 class Channels(Cost):
     """A cost summed over channels that change together. Series are `[..., channels, n]`.
 
-    A time at which any channel is missing is skipped. Put the channels on one scale first.
+    A time at which any channel is missing is skipped. A sum of squares takes the channels in the units
+    that they come in, so divide each by its `noise_sd` first. `bic` and `robin` scale them themselves.
     """
 
     cost: Any = "mean"
@@ -176,6 +228,10 @@ class Channels(Cost):
     def __post_init__(self) -> None:
         if isinstance(self.cost, str):
             object.__setattr__(self, "cost", as_cost(self.cost))
+
+    @property
+    def of_one_channel(self) -> Cost:
+        return self.cost
 
     def prepared(self, y: Array) -> tuple[Self, Array]:
         cost, y = jax.vmap(self.cost.prepared)(y)
@@ -201,6 +257,16 @@ _BY_NAME: dict[str, Any] = {
     "poisson": Poisson,
     "rank": Rank,
 }
+
+
+def check_unit_is_declared(cost: Cost) -> None:
+    """Refuse to form a statistic from a cost whose unit is unknown."""
+    if cost.of_one_channel.in_squared_units is None:
+        raise ValueError(
+            f"cost must declare its unit before its gain can be judged. In class {type(cost.of_one_channel).__name__}, "
+            "set `in_squared_units = True` for a sum of squares, or `False` for a deviance or a cost with no unit. "
+            "split_gains, permutation_test and segment need no declaration"
+        )
 
 
 def as_cost(cost: str | Cost) -> Cost:

@@ -1,5 +1,6 @@
 """The centre and spread of a series, ignoring missing values."""
 
+import math
 from functools import partial
 from typing import Any, NamedTuple
 
@@ -8,12 +9,22 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
-from jaxcp.core.checks import as_series
+from jaxcp.core.batching import at_least, over_rows
+from jaxcp.core.entry import entry_point
 from jaxcp.core.folding import ordered_bits
+from jaxcp.core.gaps import pack_rows
+from jaxcp.core.precision import centred
 from jaxcp.core.schedules import MAX, MIN, SUM, TALLY, Schedule, run_kernel
 
 MAD_TO_SD = 1.4826
+MEDIAN_WINDOW = 5
 _ROUND_OFF_STEPS = 3  # a spread of this many float spacings, or fewer, is taken for round-off
+_CLEAR_RANGE = 2**12  # in float spacings; a curve that spans more is clear, however small its steps
+_SPACINGS_IN_A_SCALE = 4  # with fewer, rounding tells on the answer
+_FEWEST_COARSE_MOVES = 4
+_TIED_SHARE = 0.05  # with more ties among neighbours, the MAD moves in coarse steps
+_FARTHEST_NOISE = 4  # in sds of a difference; a larger one is a change or an outlier
+_QUIET_MOVES = 6
 
 
 class Moments(NamedTuple):
@@ -37,6 +48,11 @@ class Moments(NamedTuple):
         """Whether the series has a spread to judge by."""
         return self.finite & exceeds_round_off(self.sd, self.anchor)
 
+    @property
+    def is_round_off(self) -> Array:
+        """Whether the spread, or the lack of one, may be the work of rounding alone."""
+        return self.finite & is_round_off(self.sd, self.anchor)
+
 
 class Spread(NamedTuple):
     """A robust centre and scale."""
@@ -48,6 +64,40 @@ class Spread(NamedTuple):
 def exceeds_round_off(scale: Array, centre: Array) -> Array:
     """Whether `scale` is more than the rounding error of numbers near `centre`."""
     return scale > _ROUND_OFF_STEPS * jnp.finfo(scale.dtype).eps * jnp.abs(centre)
+
+
+def is_round_off(scale: Array, centre: Array) -> Array:
+    """Whether rounding may have made `scale`. Zero counts only where floats are whole numbers apart."""
+    is_sparse = jnp.finfo(scale.dtype).eps * jnp.abs(centre) > 1
+    return ~exceeds_round_off(scale, centre) & ((scale > 0) | is_sparse)
+
+
+def _moves_and_spacings(y: Array) -> tuple[Array, Array]:
+    """The distance between neighbours, and about that between the floats there."""
+    y = lax.stop_gradient(y)
+    return jnp.abs(jnp.diff(y)), jnp.finfo(y.dtype).eps * jnp.abs(y[..., 1:])
+
+
+def moves_by_round_off(y: Array) -> Array:
+    """Whether most of what moves in one series, `[n]` or `[channels, n]`, is rounding."""
+    moves, spacings = _moves_and_spacings(y)
+    num_real = jnp.sum(moves > _ROUND_OFF_STEPS * spacings)
+    num_rounded = jnp.sum(moves > 0) - num_real
+    is_clear = jnp.any(jnp.abs(y[..., 1:] - y[..., :1]) > _CLEAR_RANGE * spacings)
+    is_flattened = (num_real == 0) & jnp.any(spacings > 1)
+    return ~is_clear & ((num_rounded > num_real) | is_flattened)
+
+
+def is_too_coarse(y: Array, scale: Array) -> Array:
+    """Whether a stretch of one series has only round-off to show, at a level too high to resolve `scale`."""
+    moves, spacings = _moves_and_spacings(y)
+    is_coarse = (moves <= _ROUND_OFF_STEPS * spacings) & (_SPACINGS_IN_A_SCALE * spacings > scale)
+    return jnp.sum(is_coarse) >= _FEWEST_COARSE_MOVES
+
+
+def resolves(level: Array, scale: Array) -> Array:
+    """Whether floats near `level` lie close enough to show noise of this scale."""
+    return _SPACINGS_IN_A_SCALE * jnp.finfo(level.dtype).eps * jnp.abs(level) <= scale
 
 
 def moments_kernel(schedule: Schedule, y: Array, _: Any = ()) -> Moments:
@@ -129,20 +179,84 @@ moments = jax.jit(partial(run_kernel, moments_kernel))
 spread = jax.jit(partial(run_kernel, spread_kernel))
 
 
+@entry_point
 def sd(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
-    """The standard deviation with `ddof=1`. NaN with under two points or an infinity."""
-    return _sd(as_series(y))
+    """The standard deviation with `ddof=1`. NaN with under two points, an infinity or mere round-off."""
+    return _sd(centred(y).values)
 
 
 @jax.jit
 def _sd(y: Array) -> Array:
     found = moments(y)
-    return jnp.where(found.finite & (found.size > 1), found.sd, jnp.nan)
+    return jnp.where(found.finite & (found.size > 1) & ~found.is_round_off, found.sd, jnp.nan)
 
 
+@entry_point
 def mad(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
-    """`1.4826 * median(|y - median(y)|)`. NaN with no points or an infinity."""
-    return spread(as_series(y)).mad
+    """`1.4826 * median(|y - median(y)|)`. NaN with no points, an infinity or mere round-off."""
+    return _mad(centred(y).values)
+
+
+@jax.jit
+def _mad(y: Array) -> Array:
+    found = spread(y)
+    return jnp.where(is_round_off(found.mad, found.median), jnp.nan, found.mad)
+
+
+@entry_point
+def noise_sd(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
+    """The sd of independent noise, from neighbours' differences, so that changes and trends do not inflate it.
+
+    It is the MAD of the differences over √2. Where over 5% of neighbours tie, as in counts, it is their root
+    mean square without the far ones. NaN with under three points, an infinity or mere round-off.
+    """
+    return _noise_sd(centred(y).values)
+
+
+@jax.jit
+def _noise_sd(y: Array) -> Array:
+    def of_rows(rows: Array, _: object) -> Array:
+        gaps, packed = pack_rows(rows, jnp.nan)
+        is_usable = (gaps.size >= 3) & ~jnp.isinf(rows).any(-1) & ~jax.vmap(moves_by_round_off)(packed)
+        steps = jnp.diff(jnp.where(jnp.isinf(packed), 0, packed))
+        return jnp.where(is_usable, jax.vmap(_sd_of_steps)(steps) / math.sqrt(2), jnp.nan)
+
+    return over_rows(of_rows, y.shape[:-1], at_least(2, y))
+
+
+def _sd_of_steps(steps: Array) -> Array:
+    slope, step_mad = spread(steps)
+    is_observed = steps == steps
+    distances = jnp.where(is_observed, jnp.abs(steps - jnp.nan_to_num(slope)), 0)
+    num_ties = jnp.sum(is_observed & (distances == 0)) - 1  # an odd count's median is one of its values
+    # Where most neighbours tie, the MAD is zero, and the mean distance of the rest stands in for it.
+    typical = jnp.where(step_mad > 0, step_mad, distances.sum() / jnp.maximum(jnp.sum(distances > 0), 1))
+    typical = lax.stop_gradient(jnp.where(typical > 0, typical, 1))
+    is_noise = is_observed & (distances <= _FARTHEST_NOISE * typical)
+    mean_square = jnp.sum(jnp.where(is_noise, distances / typical, 0) ** 2) / jnp.maximum(is_noise.sum(), 1)
+    root_mean_square = jnp.where(
+        mean_square > 0, typical * jnp.sqrt(jnp.where(mean_square > 0, mean_square, 1)), 0
+    )
+    return jnp.where(num_ties > _TIED_SHARE * is_observed.sum(), root_mean_square, step_mad)
+
+
+def quietest_variance(x: Array) -> Array:
+    """The noise's variance in the quietest few neighbouring points that move at all; infinite if none do."""
+    steps = jnp.diff(at_least(_QUIET_MOVES + 1, x))
+    is_observed = steps == steps
+    steps = jnp.where(exceeds_round_off(abs(steps), at_least(_QUIET_MOVES + 1, x)[1:]), steps, 0)
+    starts = len(steps) - _QUIET_MOVES + 1
+    squares = sum(steps[shift : shift + starts] ** 2 for shift in range(_QUIET_MOVES))
+    is_whole = is_observed[_QUIET_MOVES - 1 :]  # missing values are at the end
+    return jnp.min(jnp.where(is_whole & (squares > 0), squares, jnp.inf)) / (2 * _QUIET_MOVES)
+
+
+def running_medians(z: Any) -> Any:
+    """The median of each five neighbours along the first axis. It takes JAX's or NumPy's arrays."""
+    xp = z.__array_namespace__()
+    a, b, c, d, e = (z[shift : len(z) - MEDIAN_WINDOW + 1 + shift] for shift in range(MEDIAN_WINDOW))
+    low, high = xp.maximum(xp.minimum(a, b), xp.minimum(c, d)), xp.minimum(xp.maximum(a, b), xp.maximum(c, d))
+    return xp.clip(e, xp.minimum(low, high), xp.maximum(low, high))
 
 
 def noise_variance(x: Array) -> tuple[Array, Array]:

@@ -17,7 +17,9 @@ class Case(NamedTuple):
     units: dict = {}  # field -> the power of the data's unit that it carries
     smooth: str | None = None  # a field with a gradient
     random: tuple = ()  # fields that missing values change, though not in distribution
+    by_row: tuple = ()  # fields whose draws depend on the series' place in the batch
     needs_spread: bool = True  # a constant series is not valid
+    can_centre: bool = True
     is_stream: bool = False  # it is given its units, and judges each point apart
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
@@ -53,14 +55,17 @@ CASES = {
     "split_gains": Case(jaxcp.split_gains, ("min_size", 3, 5, 0), {"value": 2}, "value", needs_spread=False),
     "sd": Case(jaxcp.sd, (), {"value": 1}, "value", needs_spread=False),
     "mad": Case(jaxcp.mad, (), {"value": 1}, "value", needs_spread=False),
+    "noise_sd": Case(jaxcp.noise_sd, (), {"value": 1}, "value", needs_spread=False),
     "best_split": Case(jaxcp.best_split, ("window", 20, 30, 2), {"gain": 2}, "statistic"),
     "bic": Case(jaxcp.bic, ("c", 2.0, 3.0, -1.0), smooth="statistic"),
     "robin": Case(partial(jaxcp.robin, window=30), ("lam", 0.5, 0.2, 2.0), smooth="statistic"),
     "permutation_test": Case(permutation_test, ALPHA, smooth="statistic", **TEST_FIELDS),
-    "permutation_test own": Case(partial(permutation_test, statistic=own_statistic), ALPHA, **TEST_FIELDS),
+    "permutation_test own": Case(
+        partial(permutation_test, statistic=own_statistic), ALPHA, can_centre=False, **TEST_FIELDS
+    ),
     "bocd": Case(jaxcp.bocd, HAZARD, smooth="log_evidence", **BAYES),
     "changepoint_posterior": Case(jaxcp.changepoint_posterior, HAZARD, smooth="log_evidence", **BAYES),
-    "sample_segmentation": Case(partial(jaxcp.sample_segmentation, KEY), HAZARD),
+    "sample_segmentation": Case(partial(jaxcp.sample_segmentation, KEY), HAZARD, by_row=("is_change",)),
     "fit_bocd": Case(fitted, HAZARD, **BAYES),
     "best_split linear": Case(partial(jaxcp.best_split, cost="linear"), (), {"gain": 2}, "statistic"),
     "bootstrap_test": Case(partial(jaxcp.bootstrap_test, KEY, num_resamples=19), ALPHA, random=RESAMPLED),
@@ -87,6 +92,7 @@ NOT_OF_A_SERIES = {
     *(
         "calibrate",
         "compare",
+        "read_checkpoint",
         "sweep",
         "uncalibrated",
         "locations",

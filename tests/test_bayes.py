@@ -123,7 +123,7 @@ def test_matches_the_reference(name, request):
     assert locations(found.is_alarm) == case["alarms"]
     assert locations(found.is_change) == [t - 1 for t in case["alarms"]]
     if "change_prob" in case:
-        posterior = jaxcp.changepoint_posterior(case["x"])
+        posterior = jaxcp.changepoint_posterior(case["x"], kappa0=1.0)
         np.testing.assert_allclose(posterior.change_prob, case["change_prob"], atol=1e-4)
         np.testing.assert_allclose(
             [found.log_evidence, posterior.log_evidence], case["log_evidence"], rtol=1e-6, atol=1e-4

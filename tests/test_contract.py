@@ -8,6 +8,7 @@ import chex
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
@@ -77,7 +78,7 @@ def test_batch_equals_vmap_scan_and_shard_map(case):
         return jax.tree.map(lambda a: a.reshape(8, *a.shape[2:]), nested), in_turn, sharded
 
     for result in transformed(BATCH):
-        assert_same(fields(result), expected)
+        assert_same(fields(result), expected, skip=case.by_row)
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
@@ -89,7 +90,9 @@ def test_sharded_input(case, axis_type):
 
 def test_a_batch_larger_than_a_chunk(case):
     index = np.arange(150) % 8
-    assert_same(fields(case.function(BATCH[index])), rows(fields(case.function(BATCH)), index))
+    assert_same(
+        fields(case.function(BATCH[index])), rows(fields(case.function(BATCH)), index), skip=case.by_row
+    )
 
 
 def test_new_data_and_options_do_not_recompile(case):
@@ -131,7 +134,7 @@ def test_padding_equals_a_shorter_series(case):
     trimmed = {
         name: value[:41] if value.shape[:1] == (N,) else value for name, value in rows(padded, 0).items()
     }
-    assert_same(trimmed, fields(case.function(BATCH[0, :41])), skip=case.random)
+    assert_same(trimmed, fields(case.function(BATCH[0, :41])), skip=case.random + case.by_row)
 
 
 def spoiled():
@@ -178,8 +181,32 @@ def test_integers_and_x64(case):
     assert_same(precise, expected, skip=case.random, tolerance=2e-3)
 
 
+def test_float64_far_from_zero_is_centred_or_not_valid(case):
+    if case.is_stream:
+        pytest.skip("a stream's level is an option")
+    far = BATCH.astype(float) + 1e10
+    if case.can_centre:
+        assert_same(fields(case.function(far)), fields(case.function(BATCH)), tolerance=1e-3)
+    else:
+        assert_invalid(fields(case.function(far)))
+    assert_invalid(fields(case.function(far.astype("float32"))))
+
+
+def test_strict_promotion(case):
+    def total(y):
+        result = case.function(y)
+        return getattr(result, case.smooth, result).ravel()[-1]
+
+    expected = fields(case.function(BATCH))
+    with jax.numpy_rank_promotion("raise"), jax.numpy_dtype_promotion("strict"):
+        # Through `jit`, the rules for `vmap` and `grad` run after the function has returned.
+        assert_same(fields(jax.vmap(jax.jit(case.function))(BATCH)), expected, skip=case.by_row)
+        if case.smooth is not None:
+            jax.jit(jax.grad(jax.jit(total))).lower(BATCH)
+
+
 def test_wrong_input_is_named(case):
-    for wrong in (3.0, [[1, 2], [3]], ["a", "b"], BATCH.astype(complex)):
+    for wrong in (3.0, [[1, 2], [3]], ["a", "b"], BATCH.astype(complex), pd.DataFrame(BATCH.T)):
         with pytest.raises(ValueError, match=r"^(x|xs|y) must"):
             case.function(wrong)
     if case.option:

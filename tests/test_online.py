@@ -1,3 +1,4 @@
+from functools import partial
 from pathlib import Path
 
 import jax
@@ -13,6 +14,7 @@ DETECTORS = {
     "cusum": online.cusum(threshold=8.0),
     "focus": online.focus(),
 }
+STORED = Path(__file__).parent / "stored"
 STREAM = steps(0, [60, 40], [0, 6]).astype("float32")
 each_detector = pytest.mark.parametrize("name", DETECTORS)
 
@@ -59,7 +61,7 @@ def test_a_saved_state_resumes(name, tmp_path):
     state = online.run(detector, STREAM[:50])[0]
     online.save(tmp_path / "state", detector, state)
     expected = online.run(detector, STREAM[50:], state)[1]
-    for path in (tmp_path / "state", Path(__file__).parent / "stored" / f"{name}_state_v1.npz"):
+    for path in (tmp_path / "state", STORED / f"{name}_state_v1.npz"):
         assert_same(online.run(detector, STREAM[50:], online.load(path, detector))[1], expected)
 
 
@@ -77,6 +79,36 @@ def test_a_foreign_or_damaged_state_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-200])
     with pytest.raises(ValueError, match="damaged"):
         online.load(path, detector)
+
+
+def channels_of(model):
+    return online.bocd(model=models.Channels(model), num_channels=2, max_run_length=7)
+
+
+def test_a_state_is_refused_by_a_detector_that_only_looks_alike(tmp_path):
+    regression = partial(models.Regression, mu0=0.0, beta0=3.0)
+    for own, other, released in (
+        (channels_of(models.Poisson(1.0, 1.0)), channels_of(models.Bernoulli()), "channels"),
+        (online.cusum(mean=5e6), online.cusum(mean=5e6 + 4), "far"),
+        (online.bocd(mu0=1e9, beta0=3.0), online.bocd(mu0=1e9 + 0.1, beta0=3.0), None),
+        (online.cusum(), online.cusum(drift=1.0), None),
+        (online.bocd(model=regression(trend=True)), online.bocd(model=regression(), num_covariates=1), None),
+    ):
+        online.save(tmp_path / "state", own, own.init())
+        for path in (tmp_path / "state", *([STORED / f"{released}_state_v1.npz"] if released else [])):
+            online.load(path, own)
+            with pytest.raises(ValueError, match="was saved from a detector"):
+                online.load(path, other)
+
+
+def test_a_released_state_far_from_zero_resumes(tmp_path):
+    x = steps(0, [60], [5000])
+    detector = online.bocd(model=models.Regression(lags=1), warm_up=x[:30], max_run_length=7)
+    online.save(tmp_path / "state", detector, online.load(STORED / "lags_state_v1.npz", detector))
+    resumed = online.run(detector, x[30:], online.load(tmp_path / "state", detector))[1]
+    np.testing.assert_allclose(
+        resumed.log_predictive, online.run(detector, x)[1].log_predictive[30:], atol=5e-3
+    )
 
 
 def test_bocd_equals_the_whole_series_function():

@@ -1,6 +1,5 @@
 """Bayesian online changepoint detection on whole series."""
 
-from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -8,11 +7,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
-from jaxcp.bayes.problem import Hazard, Problem, Request, pose, prepare
+from jaxcp.bayes.problem import Hazard, Problem, Request, choose_model, pose, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
 from jaxcp.bayes.walk import observed_sum, scan_for_gradients, solve, walk
 from jaxcp.core import checks
 from jaxcp.core.batching import each_row, long_scan, over_batch
+from jaxcp.core.entry import entry_point, standard_promotion
 from jaxcp.models import Model
 
 _LARGEST_POSTERIOR = 2**31
@@ -37,6 +37,7 @@ class Bocd(NamedTuple):
     """On request, `[..., run length, n]`."""
 
 
+@entry_point
 def bocd(
     x: Float[ArrayLike, "*batch n"],
     *,
@@ -53,7 +54,7 @@ def bocd(
 ) -> Bocd:
     """Follow the posterior over the time since the last change, point by point.
 
-    Exact inference takes time in n² and memory in n.
+    Exact inference takes time in n² and memory in n, so it is refused beyond 500,000 points.
 
     Args:
         x: The series, with time last.
@@ -69,29 +70,19 @@ def bocd(
         covariates: `[..., p, n]`, for `models.Regression`.
         return_posterior: Also return the whole run-length posterior, which takes memory in n².
     """
-    x = checks.as_series(x, "x")
+    x = checks.series_of_numbers(x, "x")
     checks.SHARE.check(threshold=threshold)
     if max_run_length is not None:
         checks.check_static_count(minimum=ALARM_RUN_LENGTH + 1, max_run_length=max_run_length)
     cap = max_run_length if max_run_length is not None and max_run_length < x.shape[-1] else None
+    model = choose_model(model, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
+    posed = pose(x, hazard, model, covariates, cap=cap, threshold=threshold)
+    posed.check_work(cap, 1, "set a max_run_length such as 500, which makes the time linear in n")
     if return_posterior and x.size * (cap or x.shape[-1]) > _LARGEST_POSTERIOR:
         raise ValueError(
             "return_posterior would hold over 2**31 numbers; set max_run_length or pass fewer series"
         )
-    call = pose(
-        _bocd,
-        x,
-        hazard,
-        model,
-        covariates,
-        cap,
-        threshold,
-        mu0=mu0,
-        kappa0=kappa0,
-        alpha0=alpha0,
-        beta0=beta0,
-    )
-    return call(cap=cap, keep=return_posterior)
+    return posed.run(_bocd, cap=cap, keep=return_posterior)
 
 
 class _Filtered(NamedTuple):
@@ -127,7 +118,7 @@ def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Any]:
     return over_batch(each, rows.valid.shape, rows, differentiable=each)
 
 
-def _differentiable(cap: int | None, keep: bool, rows: Problem, _: Any) -> _Filtered:
+def _differentiable(cap: int | None, keep: bool, rows: Problem) -> _Filtered:
     # Samplers and fits need only the evidence, whose whole reverse pass can be one native routine.
     # When nothing else is used, the general walk below is dead code.
     @jax.custom_jvp
@@ -135,6 +126,7 @@ def _differentiable(cap: int | None, keep: bool, rows: Problem, _: Any) -> _Filt
         return jax.vmap(lambda problem: _filter(problem, cap, False))(Problem(*smooth, *rest)).log_evidence
 
     @evidence.defjvp
+    @standard_promotion()
     def evidence_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
         value, gradient = evidence_and_gradient(Problem(*primals[0], *primals[1]), cap)
         parts = jax.tree.map(lambda a, b: (a * b).sum(range(1, a.ndim)), gradient, tangents[0])
@@ -174,5 +166,5 @@ def _bocd(request: Request, *, cap: int | None, keep: bool) -> Bocd:
             run_length_posterior=None if posterior is None else jnp.where(valid, posterior[:, :n], jnp.nan),
         )
 
-    found = solve(one, problems, differentiable=partial(_differentiable, cap, keep))
+    found = solve(one, problems, differentiable=lambda rows, _: _differentiable(cap, keep, rows[0]))
     return jax.vmap(report)(problems, found, request.threshold)

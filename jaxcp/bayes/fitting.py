@@ -9,11 +9,13 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp.bayes.filtering import evidence_and_gradient
-from jaxcp.bayes.problem import Problem, Request, pose, prepare
+from jaxcp.bayes.problem import Problem, Request, choose_model, pose, prepare
 from jaxcp.core import checks
 from jaxcp.core.batching import each_row, over_batch
+from jaxcp.core.entry import entry_point
 from jaxcp.models import Model
 
+_PASSES_A_STEP = 10  # a gradient costs about this many passes of the filter
 _RISE_STIFFNESS = 16
 _CONVERGED_SLOPE = 0.1  # in log evidence per series, for a step that multiplies a parameter by e
 
@@ -31,6 +33,7 @@ class BocdFit(NamedTuple):
     valid: Array
 
 
+@entry_point
 def fit_bocd(
     x: Float[ArrayLike, "*batch n"],
     *,
@@ -67,13 +70,30 @@ def fit_bocd(
         )
     if max_run_length is not None:
         checks.check_static_count(minimum=3, max_run_length=max_run_length)
-    call = pose(
-        _fit, x, hazard, model, covariates, max_run_length, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0
-    )
+    model = choose_model(model, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
     fixed = (fixed,) if isinstance(fixed, str) else tuple(fixed)
-    return call(
-        prior_sd, pooled=pooled, fixed=fixed, cap=max_run_length, num_steps=num_steps, optimizer=optimizer
+    undeclared = model.of_one_channel.undeclared()
+    for name in fixed:
+        checks.check_choice(("hazard", *model.fitted_fields, *undeclared), fixed=name)
+    if unfitted := tuple(name for name in undeclared if name not in fixed):
+        raise ValueError(
+            f"model must declare which priors to fit. In class {type(model.of_one_channel).__name__}, set "
+            f"`positive = {unfitted}` to fit these on a log scale; or pass fixed={unfitted} to keep them"
+        )
+    posed = pose(x, hazard, model, covariates, cap=max_run_length, pooled=pooled)
+    posed.check_work(
+        max_run_length, _PASSES_A_STEP * num_steps, "set a max_run_length such as 500, or fit a part"
     )
+    fit = posed.run(
+        _fit,
+        prior_sd,
+        pooled=pooled,
+        fixed=fixed,
+        cap=max_run_length,
+        num_steps=num_steps,
+        optimizer=optimizer,
+    )
+    return fit if posed.level is None else fit._replace(model=fit.model.shifted(posed.level))
 
 
 def _fit(request: Request, prior_sd: Array, *, pooled: bool, **settings: Any) -> BocdFit:
@@ -98,8 +118,6 @@ def _fit_together(
 
     model, hazard = jax.tree.map(typical, (rows.model, rows.hazard))
     start = jax.tree.map(jnp.zeros_like, {"hazard": hazard, **model.fitted_fields})
-    for name in fixed:
-        checks.check_choice(start, fixed=name)
     num_series = jnp.maximum(rows.valid.sum(), 1).astype(hazard.dtype)
 
     def values(steps: dict[str, Array]) -> tuple[Model, Array]:

@@ -1,5 +1,6 @@
 """Changepoints given the whole series: their probabilities, the likeliest set, and random draws."""
 
+from functools import partial
 from typing import Any, NamedTuple
 
 import jax
@@ -7,15 +8,19 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
-from jaxcp.bayes.problem import Hazard, Problem, Request, num_slots, pose, prepare
+from jaxcp.bayes.problem import Hazard, Posed, Problem, Request, choose_model, num_slots, pose, prepare
 from jaxcp.bayes.recursion import Runs, Step, advance
 from jaxcp.bayes.walk import begin, in_blocks, observed_sum, points, solve, walk
 from jaxcp.core import checks
+from jaxcp.core.entry import entry_point
 from jaxcp.core.folding import first_max, fold_max
 from jaxcp.core.gaps import trace_back
 from jaxcp.core.random import key_words, threefry, unit_interval
+from jaxcp.core.snapshots import revised
 from jaxcp.core.special import exp_of_negative
 from jaxcp.models import Model
+
+_PASSES = 5  # of the filter, or their like in time
 
 
 class ChangepointPosterior(NamedTuple):
@@ -36,12 +41,13 @@ class SegmentationDraw(NamedTuple):
     valid: Array
 
 
+@entry_point
 def changepoint_posterior(
     x: Float[ArrayLike, "*batch n"],
     *,
     hazard: Hazard = 0.04,
     mu0: ArrayLike | None = None,
-    kappa0: ArrayLike = 1.0,
+    kappa0: ArrayLike | None = None,
     alpha0: ArrayLike = 3.0,
     beta0: ArrayLike | None = None,
     model: Model | None = None,
@@ -49,31 +55,52 @@ def changepoint_posterior(
 ) -> ChangepointPosterior:
     """Find where the changes probably are, with hindsight. The arguments are those of `bocd`.
 
-    It is exact, and takes time in n² and memory in n^1.5.
+    By default `kappa0` comes from the data, so that the prior covers the series' levels; see `models.Normal`.
+    It is exact, and takes time in n² and memory in n^1.5, so it is refused beyond about 220,000 points.
     """
-    return pose(
-        _posterior, x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0
-    )()
+    return _posed(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0).run(
+        _posterior
+    )
 
 
+@entry_point
 def sample_segmentation(
     key: Array,
     x: Float[ArrayLike, "*batch n"],
     *,
     hazard: Hazard = 0.04,
     mu0: ArrayLike | None = None,
-    kappa0: ArrayLike = 1.0,
+    kappa0: ArrayLike | None = None,
     alpha0: ArrayLike = 3.0,
     beta0: ArrayLike | None = None,
     model: Model | None = None,
     covariates: ArrayLike | None = None,
 ) -> SegmentationDraw:
-    """Draw a segmentation exactly from its posterior, as a Gibbs step needs. See `bocd` for the arguments.
+    """Draw a segmentation exactly from its posterior, as a Gibbs step needs.
 
-    The series of a batch share their random numbers; `vmap` over keys for independent draws.
+    The arguments are those of `changepoint_posterior`. Each series of a batch gets its own draw, from its
+    entry of `jax.random.split(key, batch_shape)`.
     """
-    call = pose(_sample, x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
-    return call(checks.as_key(key))
+    key = checks.as_key(key)
+    posed = _posed(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
+    request = posed.request._replace(key_words=_words_for_each(key, posed.batch_shape))
+    return posed._replace(request=request).run(_sample)
+
+
+def _posed(
+    x: ArrayLike, hazard: Hazard, model: Model | None, covariates: ArrayLike | None, **priors: Any
+) -> Posed:
+    posed = pose(x, hazard, choose_model(model, is_filtering=False, **priors), covariates)
+    posed.check_work(None, _PASSES, "use segment, or bocd with max_run_length")
+    return posed
+
+
+@partial(jax.jit, static_argnames="batch_shape")
+def _words_for_each(key: Array, batch_shape: tuple[int, ...]) -> Array:
+    if not batch_shape:
+        return key_words(key)
+    words = jax.vmap(key_words)(jax.random.split(key, batch_shape).ravel())
+    return revised(words.reshape(*batch_shape, 2), "draws in a batch")
 
 
 def _log_closing(problem: Problem, time: Array, step: Step) -> Array:
@@ -142,25 +169,25 @@ def _posterior(request: Request) -> ChangepointPosterior:
         )
 
     problems = jax.vmap(prepare)(request)
-    found = solve(one, problems, differentiable=lambda rows, _: jax.vmap(lambda p: one(p, (), 1))(rows))
+    found = solve(one, problems, differentiable=lambda rows, _: jax.vmap(lambda p: one(p, (), 1))(rows[0]))
     return jax.vmap(report)(problems, *found)
 
 
-def _sample(request: Request, key: Array) -> SegmentationDraw:
+def _sample(request: Request) -> SegmentationDraw:
     # Each time draws its segment's start as the filter passes. Tracing back uses each draw at most once,
     # so the result is exact, and no filtered state is stored.
-    def one(problem: Problem, words: Array, stages: int) -> Array:
-        def draw(time: Array, _: Runs, step: Step) -> Array:
+    def one(problem: Problem, words: Array, stages: int) -> tuple[Array, Array]:
+        def draw(time: Array, _: Runs, step: Step) -> tuple[Array, Array]:
             uniform = unit_interval(threefry(words, time + 4, jnp.arange(len(step.log_ending)))[0])
             gumbel = -jnp.log(-jnp.log1p(-jnp.minimum(uniform, 1 - 1e-7))).astype(step.log_ending.dtype)
-            return first_max(_log_closing(problem, time, step) + gumbel)[1]
+            return first_max(_log_closing(problem, time, step) + gumbel)[1], step.log_predictive
 
-        return _trace_back(problem, walk(problem, draw, stages=stages))
+        lengths, log_predictive = walk(problem, draw, stages=stages)
+        return _trace_back(problem, lengths), observed_sum(problem, log_predictive)
 
-    def report(problem: Problem, is_change: Array) -> SegmentationDraw:
-        return SegmentationDraw(
-            problem.gaps.unpack(is_change & problem.valid, False)[: request.x.shape[-1]], problem.valid
-        )
+    def report(problem: Problem, is_change: Array, evidence: Array) -> SegmentationDraw:
+        valid = problem.valid & ~jnp.isnan(evidence)
+        return SegmentationDraw(problem.gaps.unpack(is_change & valid, False)[: request.x.shape[-1]], valid)
 
     problems = jax.vmap(prepare)(request)
-    return jax.vmap(report)(problems, solve(one, problems, key_words(key)))
+    return jax.vmap(report)(problems, *solve(one, problems, request.key_words))

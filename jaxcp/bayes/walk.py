@@ -101,13 +101,13 @@ def scan_for_gradients(step: Callable[..., Any], runs: Runs, xs: Any) -> tuple[R
 def solve(
     one: Callable[..., Any],
     problems: Problem,
-    shared: Any = (),
+    extras: Any = (),
     *,
     differentiable: RowFunction | None = None,
 ) -> Any:
-    """`one(problem, shared, stages)` for each series."""
+    """`one(problem, extra, stages)` for each series. `differentiable` gets `(problems, extras)` as its rows."""
 
-    def run(rows: Problem, shared: Any) -> Any:
-        return each_row(lambda problem: one(problem, shared, stages_for(rows)), rows)
+    def run(rows: tuple[Problem, Any], _: Any) -> Any:
+        return each_row(lambda row: one(*row, stages_for(rows[0])), rows)
 
-    return over_batch(run, problems.valid.shape, problems, shared, differentiable=differentiable)
+    return over_batch(run, problems.valid.shape, (problems, extras), differentiable=differentiable)

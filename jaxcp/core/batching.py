@@ -11,6 +11,7 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jax.sharding import NamedSharding, PartitionSpec
 
+from jaxcp.core.entry import standard_promotion
 from jaxcp.core.fusion import fused
 
 _LONGEST_UNBLOCKED = 8192
@@ -151,7 +152,10 @@ def over_batch(
     if differentiable is None:
         return over_rows(folding, batch_shape, *lax.stop_gradient((series, shared)))
     with_derivative = jax.custom_jvp(lambda rows, shared: folding(rows, shared))
-    with_derivative.defjvp(lambda primals, tangents: jax.jvp(differentiable, primals, tangents))
+    # JAX may call this rule and `vmap`'s long after the entry point has returned.
+    with_derivative.defjvp(
+        standard_promotion()(lambda primals, tangents: jax.jvp(differentiable, primals, tangents))
+    )
     return over_rows(with_derivative, batch_shape, series, shared)
 
 
@@ -163,6 +167,7 @@ def _folding_vmap(function: RowFunction) -> RowFunction:
     folding = custom_vmap(lambda rows, shared: function(rows, shared))
 
     @folding.def_vmap
+    @standard_promotion()
     def fold(size: int, is_mapped: Any, rows: Any, shared: Any) -> Any:
         rows_mapped, shared_mapped = is_mapped
         if any(jax.tree.leaves(shared_mapped)):

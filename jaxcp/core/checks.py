@@ -10,33 +10,70 @@ import numpy as np
 from jax import Array
 
 
-def as_floats(values: Any, name: str) -> Array:
-    """Convert real numbers of any type to floats of at least 32 bits. Masked entries become NaN."""
+def as_numbers(values: Any, name: str) -> Array | np.ndarray:
+    """Real numbers as an array, in their own precision. Masked entries become NaN."""
     if isinstance(values, list | tuple) and any(isinstance(v, jax.core.Tracer) for v in values):
         values = jnp.asarray(values)
     if isinstance(values, Array):
-        if values.dtype in (np.float32, np.float64):
-            return values
-        if jnp.iscomplexobj(values) or jnp.issubdtype(values.dtype, jax.dtypes.prng_key):
+        if jnp.issubdtype(values.dtype, jax.dtypes.prng_key) or jnp.iscomplexobj(values):
             raise ValueError(f"{name} must hold real numbers, got {values.dtype}")
-        return values.astype(jnp.float32 if jnp.issubdtype(values.dtype, jnp.floating) else float)
+        return values
     try:
         host = np.asanyarray(values)
         if host.dtype.kind in "cUSMm":
             raise TypeError(f"got {host.dtype}")
-        # Converting on the host keeps int64 from wrapping to int32.
-        floats = host if host.dtype == np.float32 else host.astype(np.float64)
+        is_masked = isinstance(host, np.ma.MaskedArray)
+        if host.dtype not in (np.float32, np.float64) and (is_masked or host.dtype.kind not in "iub"):
+            host = host.astype(np.float64)
     except (TypeError, ValueError) as error:
         raise ValueError(f"{name} must be a rectangular array of real numbers: {error}") from None
-    return jnp.asarray(np.ma.filled(floats, np.nan))
+    return np.asarray(host.filled(np.nan) if is_masked else host)  # type: ignore[attr-defined]
+
+
+def as_floats(values: Any, name: str) -> Array:
+    """Convert real numbers of any type to floats of at least 32 bits."""
+    numbers = as_numbers(values, name)
+    if not isinstance(numbers, Array):
+        # Converting on the host keeps int64 from wrapping to int32, and JAX from remembering an edited array.
+        with np.errstate(over="ignore"):
+            return jnp.asarray(
+                numbers if numbers.dtype == np.float32 else numbers.astype(jnp.result_type(float))
+            )
+    if numbers.dtype in (np.float32, np.float64):
+        return numbers
+    return numbers.astype(jnp.float32 if jnp.issubdtype(numbers.dtype, jnp.floating) else float)
+
+
+def is_table(values: Any) -> bool:
+    """Whether this is a table of pandas, Polars or Arrow, which has time first."""
+    return hasattr(values, "columns") and hasattr(values, "shape")
+
+
+def series_of_numbers(values: Any, name: str) -> Array | np.ndarray:
+    """`as_numbers`, with time as the last axis. A table of one column is that one series."""
+    if is_table(values):
+        if values.shape[1] != 1:
+            raise ValueError(
+                f"{name} must have time last, but a table has it first: this one has {values.shape[0]:,} rows and "
+                f"{values.shape[1]:,} columns. Pass one column, or np.asarray(table).T to take each column as a "
+                "series (np.asarray(table) for each row). jaxcp.detect and jaxcp.screen take whole tables"
+            )
+        return as_numbers(values, name)[:, 0]
+    series = as_numbers(values, name)
+    if series.ndim == 0:
+        raise ValueError(f"{name} must have shape [..., n] with time last, got a scalar")
+    return series
 
 
 def as_series(values: Any, name: str = "y") -> Array:
     """Convert to floats with time as the last axis."""
-    series = as_floats(values, name)
-    if series.ndim == 0:
-        raise ValueError(f"{name} must have shape [..., n] with time last, got a scalar")
-    return series
+    return as_floats(series_of_numbers(values, name), name)
+
+
+def as_covariates(values: Any) -> Array:
+    """Convert to floats of shape `[..., p, n]`. A table of one column is one covariate."""
+    covariates = as_series(values, "covariates")
+    return covariates[None] if is_table(values) else covariates
 
 
 def as_key(key: Any) -> Array:

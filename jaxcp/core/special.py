@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -76,3 +76,25 @@ def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Arra
     term = term + lost
     grown = total + term
     return grown, term - (grown - total)
+
+
+def exact_sum(a: Array, b: Array) -> tuple[Array, Array]:
+    """Knuth's two-sum: `a + b` rounded, and all that the rounding lost, whichever term is the larger."""
+    total = a + b
+    part_of_b = total - a
+    return total, (a - (total - part_of_b)) + (b - part_of_b)
+
+
+class Wide(NamedTuple):
+    """A number as the sum of two floats, so that a huge term costs the small ones no digits."""
+
+    high: Array
+    low: Array
+
+    def plus(self, term: Array) -> "Wide":
+        high, lost = exact_sum(self.high, term)
+        return Wide(high, self.low + jnp.where(lost == lost, lost, 0))  # an infinity loses nothing
+
+    def minus(self, near: Array) -> Array:
+        """As one float, which is accurate where `near` is close."""
+        return (self.high - near) + self.low

@@ -4,7 +4,7 @@ import warnings
 
 import numpy as np
 
-_ROUND_OFF = 1e-13  # relative; a few hundred float64 spacings, as sums and 15-digit exports leave
+from jaxcp.core.precision import FLOAT64_ROUND_OFF
 
 
 def standardise(values: np.ndarray, axis: int | None = -1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -27,7 +27,7 @@ def why_flat(values: np.ndarray) -> str | None:
     low, high = float(observed.min()), float(observed.max())
     if low == high:
         return "constant"
-    tolerance = 4 * float(np.finfo(np.float32).eps) if values.dtype == np.float32 else _ROUND_OFF
+    tolerance = 4 * float(np.finfo(np.float32).eps) if values.dtype == np.float32 else FLOAT64_ROUND_OFF
     return "constant but for round-off" if high - low <= tolerance * max(-low, high) < np.inf else None
 
 

@@ -3,14 +3,16 @@
 import abc
 import dataclasses
 import functools
+import inspect
 from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.core import checks
-from jaxcp.core.pytrees import Pytree
+from jaxcp import scales
+from jaxcp.core import checks, precision
+from jaxcp.core.pytrees import Pytree, withdraw_inherited
 
 
 class Context(NamedTuple):
@@ -35,12 +37,19 @@ class Model(Pytree):
 
     rules: ClassVar[dict[str, checks.Rule]] = {}
     positive: ClassVar[tuple[str, ...]] = ()
-    """The fields that `fit_bocd` fits on a log scale."""
+    """The fields that `fit_bocd` fits on a log scale. It refuses a model that does not list them."""
+    level: ClassVar[str | None] = None
+    """The prior that, moved along with the data, leaves every density as it was. Float64 input can then be
+    centred. A subclass that redefines a method must name it again."""
     vectors: ClassVar[tuple[str, ...]] = ()
     """The fields that hold a vector. Any other axes of a prior run over the batch."""
     takes_covariates: ClassVar[bool] = False
     has_channels: ClassVar[bool] = False
     """Whether a point is a vector, and a series `[..., channels, n]`."""
+
+    def __init_subclass__(cls) -> None:
+        withdraw_inherited(cls, "level", ("empty", "add", "supports", "with_defaults"), default=None)
+        super().__init_subclass__()
 
     @abc.abstractmethod
     def empty(self, num_covariates: int) -> Any:
@@ -61,6 +70,36 @@ class Model(Pytree):
     def with_defaults(self, x: Array, covariates: Array) -> Self:
         """The model with the priors left as None set from one whole series; NaN where they can't be."""
         return self
+
+    def resolves(self, x: Array) -> Array:
+        """Whether one whole series shows more than the rounding of its floats."""
+        return ~scales.moves_by_round_off(x)
+
+    def for_filtering(self) -> Self:
+        """The model with the defaults that `bocd`, `fit_bocd` and streams take in place of the data's."""
+        return self
+
+    def shifted(self, by: Any) -> Self:
+        """The model of the data plus `by`. It needs a `level`."""
+        if self.level is None or getattr(self, self.level) is None:
+            return self
+        level = precision.added(getattr(self, self.level), by)
+        return dataclasses.replace(self, **{self.level: level})  # type: ignore[type-var]
+
+    @property
+    def of_one_channel(self) -> "Model":
+        """The model that each channel gets."""
+        return self
+
+    def undeclared(self) -> list[str]:
+        """The priors of classes that do not say which of them `fit_bocd` may change."""
+        priors = [field.name for field in dataclasses.fields(self) if not field.metadata.get("static")]  # type: ignore[arg-type]
+        names: list[str] = []
+        for cls in type(self).__mro__:
+            if {"positive", "fitted_fields"} & vars(cls).keys():
+                break
+            names += [name for name in inspect.get_annotations(cls) if name in priors]
+        return [name for name in names if name not in self.fitted_fields]
 
     def moved(self, steps: dict[str, Array]) -> Self:
         """The model after a unit-free step in each of `fitted_fields`. All steps of zero change nothing."""

@@ -46,6 +46,19 @@ class Channels(Model):
     def with_defaults(self, x: Array, covariates: Array) -> Self:
         return dataclasses.replace(self, model=self._each("with_defaults", [0, None], x, covariates))
 
+    def resolves(self, x: Array) -> Array:
+        return self._each("resolves", [0], x).all()
+
+    def for_filtering(self) -> Self:
+        return dataclasses.replace(self, model=self.model.for_filtering())
+
+    def shifted(self, by: Any) -> Self:
+        return dataclasses.replace(self, model=self.model.shifted(by))
+
+    @property
+    def of_one_channel(self) -> Model:
+        return self.model
+
     def moved(self, steps: dict[str, Array]) -> Self:
         return dataclasses.replace(self, model=self.model.moved(steps))
 

@@ -9,10 +9,14 @@ from jax import Array, lax
 
 from jaxcp import scales
 from jaxcp.core import checks
+from jaxcp.core.batching import at_least
+from jaxcp.core.snapshots import revised
 from jaxcp.core.special import log1p, log_gamma_half_step
 from jaxcp.models.base import Context, Model
 
 _FARTHEST = 1e15  # in prior sds; the square must fit a float32
+PUBLISHED_KAPPA0 = 1.0
+_WIDEST_SPREAD = 1e5  # of the levels, in noise sds; a regression loses its digits under a vaguer prior
 
 
 class Scatter(NamedTuple):
@@ -42,8 +46,34 @@ class GaussianModel(Model):
     def standardise(self, x: Array, variance: Array) -> Array:
         return jnp.clip((x - self.mu0) * lax.rsqrt(variance), -_FARTHEST, _FARTHEST)
 
+    def with_noise_from(self, x: Array) -> Self:
+        """The model with its noise's prior set, if that was left as None."""
+        raise NotImplementedError
+
     def with_defaults(self, x: Array, covariates: Array) -> Self:
-        return dataclasses.replace(self, mu0=scales.spread(x).median if self.mu0 is None else self.mu0)
+        mu0 = scales.spread(x).median if self.mu0 is None else self.mu0
+        model = dataclasses.replace(self.with_noise_from(x), mu0=mu0)
+        if model.kappa0 is not None:  # type: ignore[attr-defined]
+            return model
+        return dataclasses.replace(model, kappa0=revised(1 / model._variance_of_levels(x), "kappa0"))  # type: ignore[call-arg]
+
+    def _variance_of_levels(self, x: Array) -> Array:
+        """About `mu0`, in units of the noise's variance and at least 1. Running medians keep outliers out."""
+        is_proper = checks.POSITIVE.holds(self.sd) & checks.FINITE.holds(self.mu0)
+        mu0, sd = jnp.where(is_proper, self.mu0, 0), jnp.where(is_proper, self.sd, 1)
+        x = at_least(scales.MEDIAN_WINDOW, x)
+        is_whole = (x == x)[scales.MEDIAN_WINDOW - 1 :]  # missing values are at the end
+        levels = (scales.running_medians(jnp.nan_to_num(x)) - mu0) / sd
+        levels = jnp.where(is_whole, jnp.clip(levels, -_WIDEST_SPREAD, _WIDEST_SPREAD), 0)
+        return jnp.maximum(jnp.sum(levels**2) / jnp.maximum(is_whole.sum(), 1), 1)
+
+    def resolves(self, x: Array) -> Array:
+        return ~scales.is_too_coarse(x, self.sd)
+
+    def for_filtering(self) -> Self:
+        if self.kappa0 is not None:  # type: ignore[attr-defined]
+            return self
+        return dataclasses.replace(self, kappa0=PUBLISHED_KAPPA0)  # type: ignore[call-arg]
 
     def moved(self, steps: dict[str, Array]) -> Self:
         return dataclasses.replace(super().moved(steps), mu0=self.mu0 + steps["mu0"] * self.sd)
@@ -58,7 +88,9 @@ class Normal(GaussianModel):
 
     Attributes:
         mu0: The prior mean; by default the series' median.
-        kappa0: How many points `mu0` is worth.
+        kappa0: How many points `mu0` is worth. By default 1 in `bocd`, `fit_bocd` and streams. In
+            `changepoint_posterior` and `sample_segmentation` it is the noise's variance over that of the
+            series' levels, and at most 1.
         alpha0: Half the number of points that the prior variance is worth.
         beta0: `alpha0` times the prior variance; by default that of the noise, from differences.
         rounding: A variance that every point adds, as rounding does. It keeps a run of ties from looking
@@ -66,7 +98,7 @@ class Normal(GaussianModel):
             most neighbours tie, it is the typical jump squared over 12.
     """
 
-    kappa0: Any = 1.0
+    kappa0: Any = None
     alpha0: Any = 3.0
     beta0: Any = None
     rounding: Any = 0.0
@@ -75,19 +107,19 @@ class Normal(GaussianModel):
         ("kappa0", "alpha0", "beta0"), checks.POSITIVE
     )
     positive: ClassVar = ("kappa0", "alpha0", "beta0")
+    level: ClassVar = "mu0"
 
     @property
     def sd(self) -> Array:
         return jnp.sqrt(self.beta0 / self.alpha0)
 
-    def with_defaults(self, x: Array, covariates: Array) -> Self:
-        model = super().with_defaults(x, covariates)
+    def with_noise_from(self, x: Array) -> Self:
         if self.beta0 is not None:
-            return model
+            return self
         variance, rounding = scales.noise_variance(x)
         # A NaN factor would reach the gradient of alpha0, which other series share.
         beta0 = jnp.where(variance > 0, self.alpha0 * jnp.nan_to_num(variance), jnp.nan)
-        return dataclasses.replace(model, beta0=beta0, rounding=jnp.maximum(self.rounding, rounding))
+        return dataclasses.replace(self, beta0=beta0, rounding=jnp.maximum(self.rounding, rounding))
 
     def log_constant(self, count: Array) -> Array:
         """The part of Student's log density that depends on the count alone."""
@@ -118,22 +150,23 @@ class KnownVariance(GaussianModel):
     Attributes:
         mu0: The prior mean; by default the series' median.
         variance: The noise's variance; by default estimated from differences.
-        kappa0: How many points `mu0` is worth.
+        kappa0: How many points `mu0` is worth; by default as for `Normal`.
     """
 
     variance: Any = None
-    kappa0: Any = 1.0
+    kappa0: Any = None
 
     rules: ClassVar = {"mu0": checks.FINITE, "variance": checks.POSITIVE, "kappa0": checks.POSITIVE}
     positive: ClassVar = ("kappa0",)
+    level: ClassVar = "mu0"
 
     @property
     def sd(self) -> Array:
         return jnp.sqrt(self.variance)
 
-    def with_defaults(self, x: Array, covariates: Array) -> Self:
+    def with_noise_from(self, x: Array) -> Self:
         variance = scales.noise_variance(x)[0] if self.variance is None else self.variance
-        return dataclasses.replace(super().with_defaults(x, covariates), variance=variance)
+        return dataclasses.replace(self, variance=variance)
 
     def tabulate(self, count: Array) -> Any:
         kappa = self.kappa0 + count

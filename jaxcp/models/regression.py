@@ -17,7 +17,7 @@ class Regression(Normal):
 
     The regressors are an intercept, then any of a trend, lags and the call's `covariates`. The priors of
     `Normal` apply to the intercept and the variance; given the variance σ², the other coefficients are
-    independent Normals around zero.
+    independent Normals around zero. `fit_bocd` fits the priors of `Normal`, and keeps the three scales.
 
     Attributes:
         trend: Regress on the number of points since the segment began.
@@ -34,6 +34,8 @@ class Regression(Normal):
     lag_scale: Any = 0.5
     covariate_scale: Any = None
 
+    positive: ClassVar = Normal.positive  # the three scales stay as given
+    level: ClassVar = "mu0"
     vectors: ClassVar = ("covariate_scale",)
     takes_covariates: ClassVar = True
     rules: ClassVar = Normal.rules | dict.fromkeys(("slope_scale", "lag_scale"), checks.POSITIVE)

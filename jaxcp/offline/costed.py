@@ -6,10 +6,13 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.core import checks
+from jaxcp import scales
+from jaxcp.core import precision
 from jaxcp.core.batching import at_least, long_scan
 from jaxcp.core.gaps import Gaps, pack_rows
 from jaxcp.costs import Cost, as_cost
+
+_SQUARING_MARGIN = 32  # the squares of smaller moves than the largest must not underflow either
 
 
 class Costed(NamedTuple):
@@ -23,7 +26,8 @@ class Costed(NamedTuple):
 
 def checked_series(y: Any, cost: str | Cost) -> tuple[Array, Cost]:
     """The series and the cost, checked against each other."""
-    y, cost = checks.as_series(y), as_cost(cost)
+    cost = as_cost(cost)
+    y = precision.centred(y).values if cost.of_one_channel.ignores_level else precision.uncentred(y)
     if cost.has_channels and y.ndim < 2:
         raise ValueError(f"y must have shape [..., channels, n] for this cost, got {y.shape}")
     return y, cost
@@ -34,16 +38,27 @@ def batch_shape_of(y: Array, cost: Cost | None) -> tuple[int, ...]:
     return y.shape[: -2 if cost is not None and cost.has_channels else -1]
 
 
-def lay_out(rows: Array, cost: Cost) -> Costed:
-    """Prepare each series."""
-    return jax.vmap(_costed, (0, 0, None))(*pack_rows(at_least(1, rows), jnp.nan), cost)
+def lay_out(rows: Array, cost: Cost, penalties: Array | None = None) -> Costed:
+    """Prepare each series. A penalty says how small a move the caller cares about."""
+    return jax.vmap(_costed, (0, 0, None, 0))(*pack_rows(at_least(1, rows), jnp.nan), cost, penalties)
 
 
-def _costed(gaps: Gaps, y: Array, cost: Cost) -> Costed:
-    is_finite = ~jnp.isinf(y).any()
+def _is_lost_in_rounding(y: Array, cost: Cost, penalty: Array | None) -> Array:
+    if not cost.of_one_channel.in_squared_units:
+        return scales.moves_by_round_off(y)
+    moves = jnp.abs(jnp.diff(y))
+    least_move = _SQUARING_MARGIN * jnp.sqrt(jnp.finfo(y.dtype).tiny)
+    underflows = jnp.any(moves > 0) & ~jnp.any(moves > least_move)
+    if penalty is None:
+        return underflows | scales.moves_by_round_off(y)
+    return underflows | ((penalty > 0) & scales.is_too_coarse(y, jnp.sqrt(penalty)))
+
+
+def _costed(gaps: Gaps, y: Array, cost: Cost, penalty: Array | None) -> Costed:
+    is_finite, is_lost = ~jnp.isinf(y).any(), _is_lost_in_rounding(y, cost, penalty)
     cost, packed = cost.prepared(jnp.where(is_finite, y, jnp.nan))
     is_inside = jnp.arange(y.shape[-1]) < gaps.size
-    valid = is_finite & (jnp.isfinite(packed) | ~is_inside).all()
+    valid = is_finite & ~is_lost & (jnp.isfinite(packed) | ~is_inside).all()
     return Costed(jnp.where(valid & is_inside, packed, 0), cost, gaps, valid)
 
 

@@ -12,8 +12,9 @@ from jaxtyping import ArrayLike, Float
 from jaxcp import scales
 from jaxcp.core import checks
 from jaxcp.core.batching import over_batch
+from jaxcp.core.entry import entry_point
 from jaxcp.core.schedules import MIN, Schedule, Score, Terms, counter_type, run_kernel
-from jaxcp.costs import Cost, Mean, as_cost
+from jaxcp.costs import Cost, Mean, as_cost, check_unit_is_declared
 from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, gains_under, lay_out
 
 Direction = Literal["both", "up", "down"]
@@ -92,7 +93,9 @@ def _gains_kernel(schedule: Schedule, y: Array, search: Search) -> Array:
     moments = scales.moments_kernel(schedule, y)
     gains = schedule.scores(*_walk(moments, search, y), y)
     gains = jnp.where(gains < 0, -jnp.inf, gains * moments.span * moments.span)
-    judged = (moments.finite | (moments.size == 0)) & checks.COUNT.holds(search.min_size)
+    judged = ((moments.finite & ~moments.is_round_off) | (moments.size == 0)) & checks.COUNT.holds(
+        search.min_size
+    )
     return jnp.where(judged, gains, jnp.nan)
 
 
@@ -107,6 +110,7 @@ best_gain = jax.jit(partial(run_kernel, _best_kernel))
 """`(y, search)` -> the moments, the largest gain in units of `span**2`, and its index."""
 
 
+@entry_point
 def split_gains(
     y: Float[ArrayLike, "*batch n"], *, min_size: int = 3, cost: str | Cost = "mean"
 ) -> Float[Array, "*batch n"]:
@@ -118,7 +122,8 @@ def split_gains(
         cost: Another cost than the sum of squares, as for `segment`.
 
     Returns:
-        The gains: `-inf` where no change is allowed, and NaN throughout a series with an infinity.
+        The gains: `-inf` where no change is allowed, and NaN throughout a series with an infinity, or
+        one that varies by mere round-off.
     """
     return _split_gains(checked_series(y, cost)[0], Search.checked(min_size, cost=cost))
 
@@ -129,6 +134,7 @@ def _split_gains(y: Array, search: Search) -> Array:
     return gains[..., : y.shape[-1]]
 
 
+@entry_point
 def best_split(
     y: Float[ArrayLike, "*batch n"],
     *,
@@ -149,6 +155,7 @@ def best_split(
         cost: Another cost, as for `segment`. The gain of a deviance needs no scale, and is the statistic.
     """
     y, search = checked_series(y, cost)[0], Search.checked(min_size, window, direction, cost)
+    check_unit_is_declared(as_cost(cost))
     if isinstance(scale, str):
         checks.check_choice(("sd", "mad"), scale=scale)
         return scaled_split(y, search, scale)
@@ -168,6 +175,16 @@ def scaled_split(y: Array, search: Search, estimator: str, known: Any = None) ->
     return _split(location, gain, moments.span, scale, valid, moments.size)
 
 
+def on_unit_scales(y: Array, cost: Cost, estimator: str) -> Array:
+    """Each channel over its own scale. One that does not vary becomes zero, and a series with no other NaN."""
+    moments = scales.moments(y)
+    scale, usable = _scale(y, moments, estimator, None)
+    deviations = y - moments.anchor[..., None] if cost.of_one_channel.ignores_level else y
+    scaled = deviations / jnp.where(usable, scale, 1)[..., None]
+    scaled = jnp.where(usable[..., None] | ~jnp.isfinite(y), scaled, 0)
+    return jnp.where(usable.any(-1)[..., None, None], scaled, jnp.nan)
+
+
 def _scale(y: Array, moments: scales.Moments, estimator: str, known: Any) -> tuple[Array, Array]:
     if estimator == "sd":
         scale, usable = moments.sd, moments.varies
@@ -176,7 +193,7 @@ def _scale(y: Array, moments: scales.Moments, estimator: str, known: Any) -> tup
         usable = scales.exceeds_round_off(scale, median)
     else:
         scale = jnp.asarray(known, y.dtype)
-        usable = checks.POSITIVE.holds(scale)
+        usable = checks.POSITIVE.holds(scale) & (moments.varies | scales.resolves(moments.anchor, scale))
     return scale, usable
 
 
@@ -207,10 +224,12 @@ def _cost_gains(y: Array, search: Search) -> tuple[Array, Array]:
 def _cost_split(y: Array, search: Search, estimator: str, known: Any) -> Split:
     (gains, size), cost = _cost_gains(y, search), search.cost or Mean()
     moments, gain = scales.moments(y), gains.max(-1)
+    if cost.has_channels and known is not None:
+        known = jnp.asarray(known)[..., None]
     scale, usable = _scale(y, moments, estimator, known)
-    if not getattr(cost, "cost", cost).in_squared_units:
+    if not cost.of_one_channel.in_squared_units:
         scale, usable = jnp.ones_like(moments.sd), moments.varies
-    if cost.has_channels and scale.ndim > gain.ndim:
+    if cost.has_channels:
         scale, usable = jnp.sqrt(jnp.mean(scale**2, -1)), usable.any(-1)
     valid = usable & jnp.isfinite(gain) & search.is_possible(size)
     return _split(gains.argmax(-1).astype("int32"), gain, jnp.ones_like(gain), scale, valid, size)

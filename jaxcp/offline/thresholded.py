@@ -8,9 +8,12 @@ from jax import Array
 from jaxtyping import ArrayLike, Float
 
 from jaxcp.core import checks
-from jaxcp.costs import Cost
+from jaxcp.core.entry import entry_point
+from jaxcp.core.snapshots import revised
+from jaxcp.costs import Cost, check_unit_is_declared
+from jaxcp.offline.allowance import allowance
 from jaxcp.offline.costed import batch_shape_of, checked_series
-from jaxcp.offline.split import Direction, Search, Split, scaled_split
+from jaxcp.offline.split import Direction, Search, Split, on_unit_scales, scaled_split
 
 
 class Detection(NamedTuple):
@@ -26,6 +29,7 @@ class Detection(NamedTuple):
     """Whether the series could be judged."""
 
 
+@entry_point
 def bic(
     y: Float[ArrayLike, "*batch n"],
     *,
@@ -47,14 +51,18 @@ def bic(
         min_size: The fewest observed points on each side.
         threshold: A value to use in place of the formula.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
-        cost: Another cost, as for `best_split`.
+        cost: Another cost, as for `best_split`. If it lets several parameters or channels change, the
+            threshold rises so that false alarms are about as rare as for the mean. Each channel is put on its
+            own scale.
     """
     y, cost = checked_series(y, cost)
+    check_unit_is_declared(cost)
     checks.POSITIVE.check(c=c)
     _check_shapes(batch_shape_of(y, cost), threshold, c=c)
     return _bic(y, Search.checked(min_size, window, direction, cost), c, threshold)
 
 
+@entry_point
 def robin(
     y: Float[ArrayLike, "*batch n"],
     *,
@@ -78,9 +86,10 @@ def robin(
         min_size: The fewest observed points on each side.
         threshold: A value to use in place of the formula.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
-        cost: Another cost, as for `best_split`.
+        cost: Another cost, as for `bic`.
     """
     y, cost = checked_series(y, cost)
+    check_unit_is_declared(cost)
     checks.POSITIVE.check(k=k)
     checks.SHARE.check(lam=lam)
     _check_shapes(batch_shape_of(y, cost), threshold, k=k, lam=lam)
@@ -95,18 +104,37 @@ def _check_shapes(batch_shape: tuple[int, ...], threshold: Any, **options: Any) 
 
 @jax.jit
 def _bic(y: Array, search: Search, c: Array, threshold: Array | None) -> Detection:
-    split = scaled_split(y, search, "sd")
-    formula = c * jnp.log(_searched(split, search))
-    return _decide(split, formula if threshold is None else threshold, checks.POSITIVE.holds(c))
+    split = _best(y, search, "sd")
+    if threshold is None:
+        n = _searched(split, search)
+        threshold = _raised_for_cost(c * jnp.log(n), y, n, search)
+    return _decide(split, threshold, checks.POSITIVE.holds(c))
 
 
 @jax.jit
 def _robin(y: Array, search: Search, k: Array, lam: Array, threshold: Array | None) -> Detection:
-    split = scaled_split(y, search, "mad")
-    n = _searched(split, search)
-    formula = k * (lam * jnp.log(n) + (1 - lam) * jnp.sqrt(n))
-    options_hold = checks.POSITIVE.holds(k) & checks.SHARE.holds(lam)
-    return _decide(split, formula if threshold is None else threshold, options_hold)
+    split = _best(y, search, "mad")
+    if threshold is None:
+        n = _searched(split, search)
+        threshold = _raised_for_cost(k * (lam * jnp.log(n) + (1 - lam) * jnp.sqrt(n)), y, n, search)
+    return _decide(split, threshold, checks.POSITIVE.holds(k) & checks.SHARE.holds(lam))
+
+
+def _best(y: Array, search: Search, estimator: str) -> Split:
+    cost = search.cost
+    if cost is None or not cost.has_channels or not cost.of_one_channel.in_squared_units:
+        return scaled_split(y, search, estimator)
+    scaled = revised(on_unit_scales(y, cost, estimator), "channels' scales")
+    return scaled_split(scaled, search, "known", 1.0)
+
+
+def _raised_for_cost(for_the_mean: Array, y: Array, n: Array, search: Search) -> Array:
+    if search.cost is None:
+        return for_the_mean
+    num_channels = y.shape[-2] if search.cost.has_channels else 1
+    if num_channels * search.cost.of_one_channel.num_parameters <= 1:
+        return for_the_mean
+    return for_the_mean + revised(allowance(search.cost, num_channels, n, search.min_size), "thresholds")
 
 
 def _searched(split: Split, search: Search) -> Array:

@@ -5,17 +5,20 @@ from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
+from jaxcp import scales
 from jaxcp.bayes.problem import Hazard, choose_model, hazard_table
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Filter, Runs, advance, summarise
-from jaxcp.core import checks
+from jaxcp.core import checks, precision
+from jaxcp.core.entry import entry_point
 from jaxcp.core.gaps import Gaps
 from jaxcp.core.pytrees import static
 from jaxcp.models import Model
 from jaxcp.models.normal import GaussianModel
-from jaxcp.online.stream import Detector, Info
+from jaxcp.online.stream import Detector, Info, origin_for
 
 
 class _Memory(NamedTuple):
@@ -40,12 +43,16 @@ class Bocd(Detector):
         runs = self.prior.start(self.width, jnp.zeros(self.point_shape), self.num_covariates)
         return _Memory(runs, jnp.int32(0), jnp.int32(-1))
 
-    def _accepts(self, x: Array) -> Array:
+    def _accepts(self, memory: Any, x: Array) -> Array:
         model, hazard = self.prior.model, self.prior.hazard
-        return model.is_proper() & checks.PROBABILITY.holds(hazard).all() & model.supports(x).all()
+        is_possible = model.is_proper() & checks.PROBABILITY.holds(hazard).all() & model.supports(x).all()
+        if (null := self._null()) is None:
+            return is_possible
+        level, sd = null
+        return is_possible & scales.resolves(jnp.minimum(abs(level), abs(x)), sd).all()
 
     def _null(self) -> tuple[Any, Any] | None:
-        model = getattr(self.prior.model, "model", self.prior.model)
+        model = self.prior.model.of_one_channel
         return (model.mu0, model.sd) if isinstance(model, GaussianModel) else None
 
     def _advance(self, memory: Any, x: Array, covariates: Array, time: Array) -> tuple[Any, Info]:
@@ -65,6 +72,7 @@ class Bocd(Detector):
         return _Memory(runs, memory.seen + 1, time), info
 
 
+@entry_point
 def bocd(
     *,
     hazard: Hazard = 0.04,
@@ -92,7 +100,7 @@ def bocd(
     checks.check_static_count(minimum=0, num_covariates=num_covariates)
     checks.SHARE.check_scalar(threshold=threshold)
     checks.check_per_series((), hazard=None if callable(hazard) else hazard)
-    history = None if warm_up is None else checks.as_series(warm_up, "warm_up")
+    history = None if warm_up is None else checks.series_of_numbers(warm_up, "warm_up")
     if history is not None and history.ndim != 1 + model.has_channels:
         raise ValueError(
             f"warm_up must have shape {'[channels, n]' if model.has_channels else '[n]'}, got {history.shape}"
@@ -103,21 +111,42 @@ def bocd(
         num_channels = num_channels or next(iter(shown), None)
         checks.check_static_count(num_channels=num_channels)
         point_shape = (num_channels or 0,)
-    model = model.broadcast(point_shape)
     if history is not None:
-        gaps = Gaps.of(history)
-        covariates = gaps.pack(jnp.ones((num_covariates, history.shape[-1])), 0)
-        model = model.with_defaults(gaps.pack(history, jnp.nan), covariates)
-        if not isinstance(proper := model.is_proper(), jax.core.Tracer) and not proper:
-            raise ValueError("warm_up must hold at least two finite points that differ, and no infinity")
+        model = _warmed_up(model, history, num_covariates)
     if unset := model.unset():
         raise ValueError(
             f"{' and '.join(unset)} must be given for a stream, or set from earlier data with warm_up="
         )
+    origin = _origin_of(model, point_shape)
+    model = model if origin is None else model.shifted(-origin)
     width = max_run_length + 1
-    return Bocd(
-        threshold, _filter(model, hazard_table(hazard, width), width), width, point_shape, num_covariates
-    )
+    prior = _filter(model.broadcast(point_shape), hazard_table(hazard, width), width)
+    return Bocd(threshold, prior, width, point_shape, num_covariates, origin=origin)
+
+
+def _origin_of(model: Model, point_shape: tuple[int, ...]) -> np.ndarray | None:
+    own = model.of_one_channel
+    if not isinstance(own, GaussianModel) or own.level is None:
+        return None
+    with jax.ensure_compile_time_eval():  # a detector must be the same whether or not it is made inside `jit`
+        return origin_for(own.mu0, own.broadcast(point_shape).sd)
+
+
+def _warmed_up(model: Model, history: Any, num_covariates: int) -> Model:
+    """The model with the priors that were left out set from earlier data."""
+    if model.of_one_channel.level is None:
+        history, level = precision.uncentred(history, "warm_up"), None
+    else:
+        history, level = precision.centred(history, "warm_up")
+    model = (model if level is None else model.shifted(-level)).broadcast(history.shape[:-1])
+    gaps = Gaps.of(history)
+    covariates = gaps.pack(jnp.ones((num_covariates, history.shape[-1])), 0)
+    model = model.with_defaults(gaps.pack(history, jnp.nan), covariates)
+    if not isinstance(proper := model.is_proper(), jax.core.Tracer) and not proper:
+        raise ValueError(
+            "warm_up must hold at least two finite points that differ by more than round-off, and no infinity"
+        )
+    return model if level is None else model.shifted(level)
 
 
 @partial(jax.jit, static_argnames="width")

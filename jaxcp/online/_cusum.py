@@ -27,8 +27,8 @@ class Cusum(LevelDetector):
     def _start(self) -> Any:
         return tuple(_Side(jnp.zeros(()), jnp.int32(0)) for _ in self._signs)
 
-    def _accepts(self, x: Array) -> Array:
-        return super()._accepts(x) & checks.NON_NEGATIVE.holds(self.drift)
+    def _accepts(self, memory: Any, x: Array) -> Array:
+        return super()._accepts(memory, x) & checks.NON_NEGATIVE.holds(self.drift)
 
     def _advance(self, memory: Any, x: Array, covariates: Array, time: Array) -> tuple[Any, Info]:
         z = (x - self.mean) / self.sd

@@ -49,8 +49,11 @@ class Focus(LevelDetector):
         hull = _Hull(jnp.int32(0), counts, counts, values, values, values, values)
         return _Memory(jnp.int32(0), zero, zero, zero, jnp.bool_(False), (hull,) * len(self._signs))
 
+    def _level(self, memory: Any, x: Array) -> Array:
+        return jnp.where(memory.seen == 0, x, memory.origin) if self.mean is None else self.mean
+
     def _advance(self, memory: Any, x: Array, covariates: Array, time: Array) -> tuple[Any, Info]:
-        origin = jnp.where(memory.seen == 0, x, memory.origin) if self.mean is None else self.mean
+        origin = self._level(memory, x)
         z = (x - origin) / self.sd
         level = memory.total / jnp.maximum(memory.seen, 1) if self.mean is None else jnp.zeros_like(z)
         hulls, bests, overflows = zip(
@@ -106,7 +109,8 @@ def focus(
     """Alarm when the log likelihood ratio of one change in level, at any onset, is above `threshold`.
 
     Args:
-        mean: The level with no change. By default it is unknown, and learned from the stream.
+        mean: The level with no change. By default it is unknown, and learned from the stream; points
+            over two million sds from zero are then not valid, so subtract a typical value from them.
         sd: The noise's standard deviation.
         threshold: In nats. Set it with `online.calibrate`.
         direction: Watch only for rises (`"up"`) or falls (`"down"`).

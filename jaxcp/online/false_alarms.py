@@ -1,5 +1,6 @@
 """Set a threshold for a mean time between false alarms."""
 
+import dataclasses
 import math
 from functools import partial
 from typing import Any
@@ -11,7 +12,9 @@ from jax import Array, lax
 from jaxcp.calibration import Calibration
 from jaxcp.core import checks
 from jaxcp.core.callables import Traceable
-from jaxcp.core.random import derive_key
+from jaxcp.core.entry import entry_point
+from jaxcp.core.random import as_threefry, derive_key
+from jaxcp.core.snapshots import Reader
 from jaxcp.noise import Noise, draw, gaussian
 from jaxcp.online.stream import Detector, run
 
@@ -24,6 +27,7 @@ _BRACKET = 0.25  # the last two thresholds are this far to each side, in the log
 _MEAN_TIME = checks.Rule("from 5 to 10**7 points", lambda x: (x >= 5) & (x <= 10**7))
 
 
+@entry_point
 def calibrate(
     key: Array,
     detector: Detector,
@@ -57,15 +61,23 @@ def calibrate(
         )
     noise = gaussian() if noise is None else noise
     checks.check_noise(noise=noise)
-    return _calibrate(checks.as_key(key), detector, Traceable.of(noise), float(mean_time), num_alarms)
+    key, (_, length) = checks.as_key(key), _blocks(mean_time)
+    source = Reader().snapshot(noise, as_threefry(key), (_STREAMS, *detector._point_shapes[0], length))
+    from_origin = dataclasses.replace(detector, origin=None)  # type: ignore[type-var]
+    return _calibrate(key, from_origin, Traceable.of(source), float(mean_time), num_alarms)
+
+
+def _blocks(mean_time: float) -> tuple[int, int]:
+    """How many blocks each stream takes in a round, and their length."""
+    num_blocks = math.ceil(_SEARCH_ALARMS * mean_time / _LONGEST_BLOCK)
+    return num_blocks, math.ceil(_SEARCH_ALARMS * mean_time / num_blocks)
 
 
 @partial(jax.jit, static_argnames=("mean_time", "num_alarms"))
 def _calibrate(
     key: Array, detector: Detector, noise: Traceable, mean_time: float, num_alarms: int
 ) -> Calibration:
-    num_blocks = math.ceil(_SEARCH_ALARMS * mean_time / _LONGEST_BLOCK)
-    length = math.ceil(_SEARCH_ALARMS * mean_time / num_blocks)
+    num_blocks, length = _blocks(mean_time)
     final_rounds = math.ceil(num_alarms / (2 * _STREAMS * _SEARCH_ALARMS))
     expected = _STREAMS * num_blocks * length / mean_time
     centre, sd = (jnp.asarray(value)[..., None] for value in detector._null() or (0, 1))

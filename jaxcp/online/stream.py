@@ -7,16 +7,20 @@ from typing import Any, ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike
 
-from jaxcp.core import checks
+from jaxcp import scales
+from jaxcp.core import checks, precision
 from jaxcp.core.batching import at_least, in_chunks, like_batch, long_scan, over_batch, spare_steps
+from jaxcp.core.entry import entry_point
 from jaxcp.core.fusion import fused
 from jaxcp.core.pytrees import Pytree
 from jaxcp.core.schedules import LANES
 
 _LAST_TIME = 2**31 - 1
+_FAR_LEVEL = 1024  # in noise sds
 
 
 class State(NamedTuple):
@@ -36,7 +40,8 @@ class Info(NamedTuple):
     statistic: Array
     """What is held against the threshold; 0 at a missing point, NaN if not valid."""
     valid: Array
-    """False for an infinite or impossible point, which is skipped, and for a wrong traced option."""
+    """False for an infinite or impossible point, which is skipped, for one whose float is too coarse to show
+    the noise, and for a wrong traced option."""
     cp_prob: Array | None = None
     """BOCD's probability of a change at the point before."""
     run_length_map: Array | None = None
@@ -51,6 +56,8 @@ class Detector(Pytree):
     """An online detector. It is a pytree, so a new threshold or prior does not recompile."""
 
     threshold: Any
+    # A level far from zero, which is taken off each point before it is rounded. The detector works on the rest.
+    origin: Any = dataclasses.field(default=None, kw_only=True)
 
     side_by_side: ClassVar[bool] = False  # whether a CPU should step many streams at once
 
@@ -63,18 +70,22 @@ class Detector(Pytree):
         """Take in a usable point."""
 
     @abc.abstractmethod
-    def _accepts(self, x: Array) -> Array:
-        """Whether the options are in range, and a finite point is possible."""
+    def _accepts(self, memory: Any, x: Array) -> Array:
+        """Whether the options are in range, and a finite point is possible and fine enough."""
 
     @abc.abstractmethod
     def _null(self) -> tuple[Any, Any] | None:
-        """The mean and sd that the detector expects with no change, if it expects Gaussian data."""
+        """The mean and sd that the detector expects with no change, if it expects Gaussian data.
+
+        The mean is measured from `origin`.
+        """
 
     @property
     def _point_shapes(self) -> tuple[tuple[int, ...], int]:
         """The shape of one point, and the number of covariates."""
         return (), 0
 
+    @entry_point
     def init(self, batch_shape: int | tuple[int, ...] = ()) -> State:
         """The state of one empty stream, or of a batch of them."""
         shape = tuple(batch_shape) if isinstance(batch_shape, tuple | list) else (batch_shape,)
@@ -82,10 +93,13 @@ class Detector(Pytree):
             checks.check_static_count(minimum=0, batch_shape=size)
         return _init(self, shape)
 
+    @entry_point
     def step(self, state: State, x: ArrayLike, covariates: ArrayLike | None = None) -> tuple[State, Info]:
         """Take in one point of each stream. NaN is skipped."""
+        if type(x) is not float or self.origin is not None:
+            x = _from_origin(self, checks.as_numbers(x, "x"), time_axes=0)
         return _step(
-            self, state, x if type(x) is float else checks.as_floats(x, "x"), _as_covariates(covariates)
+            self, state, x, None if covariates is None else checks.as_floats(covariates, "covariates")
         )
 
     def with_threshold(self, threshold: ArrayLike) -> Self:
@@ -94,6 +108,7 @@ class Detector(Pytree):
         return dataclasses.replace(self, threshold=threshold)  # type: ignore[type-var]
 
 
+@entry_point
 def run(
     detector: Detector, xs: ArrayLike, state: State | None = None, *, covariates: ArrayLike | None = None
 ) -> tuple[State, Info]:
@@ -110,11 +125,32 @@ def run(
     """
     if not isinstance(detector, Detector):
         raise ValueError(f"detector must be an online detector, such as online.cusum(); got {detector!r}")
-    return _run(detector, checks.as_series(xs, "xs"), state, _as_covariates(covariates))
+    xs = _from_origin(detector, checks.series_of_numbers(xs, "xs"), time_axes=1)
+    return _run(detector, xs, state, None if covariates is None else checks.as_covariates(covariates))
 
 
-def _as_covariates(covariates: Any) -> Array | None:
-    return None if covariates is None else checks.as_floats(covariates, "covariates")
+def origin_for(level: Any, sd: Any) -> np.ndarray | None:
+    """A float32 near a known level, if that is so far from zero that points would lose their noise."""
+    if level is None or any(isinstance(value, jax.core.Tracer) for value in (level, sd)):
+        return None
+    is_far = np.abs(np.asarray(level, np.float64)) > _FAR_LEVEL * np.asarray(sd)
+    return np.asarray(level, np.float32) if is_far.any() else None
+
+
+def _from_origin(detector: Detector, x: Array | np.ndarray, time_axes: int) -> Array:
+    """The points less the detector's origin. Those that were rounded too coarsely before become infinite."""
+    if detector.origin is None:
+        return checks.as_floats(x, "x")
+    over_time = (..., *[None] * time_axes)
+    origin = detector.origin[over_time]
+    if isinstance(x, np.ndarray) and x.dtype != np.float32 and not isinstance(origin, jax.core.Tracer):
+        return checks.as_floats(precision.added(x, -origin), "x")
+    if isinstance(x, Array) and x.dtype.kind in "iu":
+        high, low = precision.as_two_floats(x)
+        return (high - origin) + low
+    x, (_, sd) = checks.as_floats(x, "x"), detector._null() or (0, 1)
+    is_coarse = ~scales.resolves(jnp.minimum(abs(x), abs(origin)), jnp.asarray(sd)[over_time]) & (x == x)
+    return jnp.where(is_coarse, jnp.inf, x - origin)
 
 
 @partial(jax.jit, static_argnames="batch_shape")
@@ -177,7 +213,7 @@ def _one_stream(detector: Detector, row: Any) -> tuple[State, Info]:
         values = jnp.concatenate([point[0].ravel(), point[1]]) if point[0].ndim or len(point[1]) else point[0]
         is_finite = jnp.isfinite(values).all()
         x, covariates = (jnp.where(is_finite, part, 0) for part in point)
-        valid = detector._accepts(x) & ~jnp.isinf(values).any() & (state.time < _LAST_TIME)
+        valid = detector._accepts(state.memory, x) & ~jnp.isinf(values).any() & (state.time < _LAST_TIME)
         valid &= detector.threshold == detector.threshold
         memory, info = detector._advance(state.memory, x, covariates, state.time)
         # A finite point can still overflow a statistic.

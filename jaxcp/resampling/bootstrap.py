@@ -11,11 +11,13 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs, scales
-from jaxcp.core import checks
+from jaxcp.core import checks, limits, precision
 from jaxcp.core.batching import at_least, each_row, map_rows, over_batch
+from jaxcp.core.entry import entry_point
 from jaxcp.core.folding import plain_max, plain_sum
 from jaxcp.core.gaps import pack_rows
 from jaxcp.core.random import random_words, unit_interval
+from jaxcp.offline.costed import checked_series
 from jaxcp.offline.split import Direction, Search, scaled_split
 from jaxcp.resampling.evidence import HIGHEST_PHI, HIGHEST_SINGLE_PHI, any_change, one_change
 from jaxcp.resampling.result import Significance, share_of, significance
@@ -27,6 +29,7 @@ _LOWEST_NULL_PHI = 0.38  # a short series can't rule out this much
 _GROSS = 3  # spikes this many reaches out are resampled as they are, without an echo
 _FARTHEST = 1e6
 _LANES = 64
+_STEPS_A_RESAMPLED_POINT = 20
 
 _Statistic = Callable[[Array, Array, Any], Array]  # (centred columns, their size, options) -> one value each
 
@@ -43,6 +46,7 @@ class ChangeTest(NamedTuple):
     """`[..., num_resamples]`. Series share their resampled times, so these keep their joint distribution."""
 
 
+@entry_point
 def bootstrap_test(
     key: Array,
     y: Float[ArrayLike, "*batch n"],
@@ -60,12 +64,14 @@ def bootstrap_test(
     another it is that of `best_split`; it must accept any real values, on one channel. The other arguments
     are those of `permutation_test`.
     """
-    y, search = _checked(y, num_resamples, alpha), Search.checked(min_size, window, direction, cost)
+    search = Search.checked(min_size, window, direction, cost)
     if isinstance(search.cost, costs.Poisson | costs.Channels):
         raise ValueError("cost must take any real values on one channel, since resamples are not counts")
+    y = _checked(checked_series(y, cost)[0], num_resamples, alpha)
     return _bootstrap_test(checks.as_key(key), y, search, alpha, num_resamples)
 
 
+@entry_point
 def change_test(
     key: Array, y: Float[ArrayLike, "*batch n"], *, num_resamples: int = 255, alpha: ArrayLike = 0.05
 ) -> ChangeTest:
@@ -73,12 +79,14 @@ def change_test(
 
     This is the gate of `detect` and `screen`. A series needs ten points.
     """
-    return _change_test(checks.as_key(key), _checked(y, num_resamples, alpha), alpha, num_resamples)
+    y = _checked(precision.centred(y).values, num_resamples, alpha)
+    return _change_test(checks.as_key(key), y, alpha, num_resamples)
 
 
-def _checked(y: Any, num_resamples: int, alpha: Any) -> Array:
-    y = checks.as_series(y)
+def _checked(y: Array, num_resamples: int, alpha: Any) -> Array:
     checks.check_static_count(num_resamples=num_resamples)
+    steps = _STEPS_A_RESAMPLED_POINT * num_resamples * y.shape[-1]
+    limits.check_work("y", y.shape, steps, "lower num_resamples, or average the points in blocks")
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(y.shape[:-1], alpha=alpha)
     return at_least(8, y)  # room for the running medians

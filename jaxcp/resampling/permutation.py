@@ -11,12 +11,14 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
-from jaxcp.core import checks
+from jaxcp.core import checks, limits, precision
 from jaxcp.core.batching import at_least, filled, in_chunks, over_batch, over_rows, take
 from jaxcp.core.callables import Traceable, apply_statistic
+from jaxcp.core.entry import entry_point
 from jaxcp.core.fusion import fused
 from jaxcp.core.gaps import Gaps
 from jaxcp.core.schedules import Parallel, Schedule, Sequential, counter_type
+from jaxcp.core.snapshots import Reader
 from jaxcp.costs import Cost
 from jaxcp.offline.costed import batch_shape_of, checked_series
 from jaxcp.offline.split import Direction, Search, best_gain, scaled_split
@@ -26,11 +28,13 @@ from jaxcp.resampling.result import Significance, share_of, significance
 _CACHED_POINTS = 2**15
 _CPU_CHUNK_POINTS = 2**17
 _GPU_CHUNK_POINTS = 2**25
+_STEPS_A_COSTED_POINT = 20
 
 # (shuffled series as columns, an order of time) -> the statistic of each column in that order
 _TableStatistic = Callable[[Array, Array], Array]
 
 
+@entry_point
 def permutation_test(
     key: Array,
     y: Float[ArrayLike, "*batch n"],
@@ -57,18 +61,24 @@ def permutation_test(
         direction: Count only rises (`"up"`) or only falls (`"down"`).
         cost: Another cost, as for `best_split`.
     """
-    key, (y, cost) = checks.as_key(key), checked_series(y, cost)
+    key = checks.as_key(key)
+    y, cost = checked_series(y if statistic is None else precision.uncentred(y), cost)
     checks.check_static_count(num_permutations=num_permutations)
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(batch_shape_of(y, cost), alpha=alpha)
     search = Search.checked(min_size, window, direction, cost)
+    weight = 1 if statistic is None and search.cost is None else _STEPS_A_COSTED_POINT
+    limits.check_work(
+        "y", y.shape, weight * num_permutations * y.shape[-1], "lower num_permutations, or use bic"
+    )
     y = at_least(1, y)
     if statistic is None:
         return (_test_gain if search.cost is None else _test_cost)(key, y, search, alpha, num_permutations)
     checks.check_callable("of a series", statistic=statistic)
     if window is not None or direction != "both" or search.cost is not None:
         raise ValueError("window, direction and cost shape the built-in statistic; put them inside your own")
-    return _test_own(key, y, Traceable.of(statistic), search, alpha, num_permutations)
+    as_it_is_now = Reader().snapshot(statistic, np.zeros(y.shape[-1], y.dtype))
+    return _test_own(key, y, Traceable.of(as_it_is_now), search, alpha, num_permutations)
 
 
 @partial(jax.jit, static_argnames="num_permutations")

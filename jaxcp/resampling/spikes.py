@@ -8,6 +8,8 @@ from typing import Any
 
 import numpy as np
 
+from jaxcp.scales import running_medians
+
 REACH = 2.5  # in noise sds
 _CAPPING_ROUNDS = 12
 
@@ -29,8 +31,5 @@ def spike_reach(z: Any, size: Any, total: Callable[[Any], Any] = np.sum) -> Any:
 def clip_spikes(z: Any, size: Any, reach: Any) -> Any:
     """Pull each point to within `reach` of the median of the five around it, or of the nearest five."""
     xp = z.__array_namespace__()
-    a, b, c, d, e = (z[shift : len(z) - 4 + shift] for shift in range(5))
-    low, high = xp.maximum(xp.minimum(a, b), xp.minimum(c, d)), xp.minimum(xp.maximum(a, b), xp.maximum(c, d))
-    medians = xp.clip(e, xp.minimum(low, high), xp.maximum(low, high))
-    median = medians[xp.clip(xp.arange(len(z)) - 2, 0, xp.maximum(size - 5, 0))]
+    median = running_medians(z)[xp.clip(xp.arange(len(z)) - 2, 0, xp.maximum(size - 5, 0))]
     return xp.clip(z, median - reach, median + reach)

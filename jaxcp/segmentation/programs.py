@@ -1,7 +1,7 @@
 """The dynamic programmes behind `segment`.
 
 Each gives the changes of packed series as `[series, counts, n]`. With a penalty, `counts` is None and that
-axis has one entry.
+axis has one entry. Each also says which series it had to give up on.
 """
 
 import math
@@ -13,10 +13,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.core import limits
 from jaxcp.core.batching import at, each_row
 from jaxcp.core.folding import fold_min
 from jaxcp.core.fusion import fused
 from jaxcp.core.gaps import trace_back
+from jaxcp.core.special import Wide
 from jaxcp.offline.costed import Costed, blank_stats
 from jaxcp.segmentation.prefix_sums import by_prefix_sums, summed
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
@@ -24,6 +26,7 @@ from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 _LONGEST_BY_PREFIX_SUMS = 2400
 # Then one slot for every point. Noise needs about 2 log(n), smooth curves more. Under 64 would not vectorise.
 _SLOTS = (64, 512)
+_STEPS_A_SLOT = 3
 
 
 def _by_count(size: Array, starts: Array, counts: range) -> Array:
@@ -60,22 +63,24 @@ def _pruned(row: Any, min_size: int, counts: range | None, slots: int) -> tuple[
     return (by_count if y.ndim == 1 else jax.vmap(by_count, -1, -1))(size, starts), overflows.any(0)
 
 
-def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Array:
+def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | None) -> tuple[Array, Array]:
     """Try the fastest way first, and the next one for each series that it leaves in doubt."""
     n, rows = series.y.shape[-1], (series.y, series.gaps.size, penalty)
-    tiers = [*(slots for slots in _SLOTS if 3 * slots < n), 32 * math.ceil((n + 1) / 32)]
+    num_levels = 1 if counts is None else counts[-1] + 1
+    most_slots = min(n + 1, limits.MOST_STEPS_A_SERIES / (_STEPS_A_SLOT * n * num_levels))
+    tiers = [*(slots for slots in _SLOTS if 3 * slots < most_slots - 1), 32 * math.ceil(most_slots / 32)]
     pruned = [partial(_pruned, min_size=min_size, counts=counts, slots=slots) for slots in tiers]
 
-    def in_turn(ways: Sequence[Callable[..., Any]], rows: Any, results: Any) -> Array:
-        def retry(pair: Any) -> Array:
+    def in_turn(ways: Sequence[Callable[..., Any]], rows: Any, results: Any) -> tuple[Array, Array]:
+        def retry(pair: Any) -> tuple[Array, Array]:
             row, result = pair
             for way in ways:
                 result = lax.cond(result[1], partial(way, row), lambda result=result: result)
-            return result[0]
+            return result
 
         return lax.map(retry, (rows, results))
 
-    def on_cpu(rows: Any) -> Array:
+    def on_cpu(rows: Any) -> tuple[Array, Array]:
         if n > _LONGEST_BY_PREFIX_SUMS:
             return fused(lambda rows: in_turn(pruned[1:], rows, lax.map(pruned[0], rows)))(rows)
 
@@ -85,12 +90,10 @@ def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | 
         sums = jax.vmap(summed)(*rows[:2])
         return fused(lambda rows, sums: in_turn(pruned, rows, lax.map(quickly, (sums, rows[2]))))(rows, sums)
 
-    def on_gpu(rows: Any) -> Array:
+    def on_gpu(rows: Any) -> tuple[Array, Array]:
         by_time, overflowed = pruned[0]((rows[0].T, *rows[1:]))
-        found = jnp.moveaxis(by_time, -1, 0)
-        return lax.cond(
-            overflowed.any(), lambda: in_turn(pruned[1:], rows, (found, overflowed)), lambda: found
-        )
+        found = jnp.moveaxis(by_time, -1, 0), overflowed
+        return lax.cond(overflowed.any(), lambda: in_turn(pruned[1:], rows, found), lambda: found)
 
     return lax.platform_dependent(rows, cpu=on_cpu, default=on_gpu)
 
@@ -100,31 +103,41 @@ def _quadratic(series: Costed, penalty: Array, min_size: int, counts: range | No
     y, cost, n = series.y, series.cost, series.y.shape[-1]
     index = jnp.arange(n, dtype="int32")
     zeros = jnp.zeros_like(y, shape=n)
-    blank, none_before = blank_stats(cost, zeros), jnp.where(index == 0, zeros, jnp.inf)
+    blank, none_before = blank_stats(cost, zeros), Wide(jnp.where(index == 0, zeros, jnp.inf), zeros)
 
-    def level(entries: Array, _: None) -> tuple[Array, Array]:
-        def step(carry: Any, point: tuple[Array, Array]) -> tuple[Any, tuple[Array, Array]]:
-            (stats, entries), (time, value) = carry, point
+    def level(entries: Wide, _: None) -> tuple[Wide, Array]:
+        # `entries` holds the cost before each start. Totals are compared less the last best, so that the cost
+        # of a huge outlier, which all later starts share, takes none of their digits.
+        def step(carry: Any, point: tuple[Array, Array]) -> tuple[Any, tuple[Wide, Array]]:
+            (stats, entries, last_best), (time, value) = carry, point
             count = jnp.maximum(time - index, 0).astype(y.dtype)
             stats = jax.tree.map(
                 lambda new, fresh: jnp.where(index <= time, new, fresh).astype(y.dtype),
                 cost.add(stats, value, count),
                 blank,
             )
-            totals = jnp.where(index <= time + 1 - min_size, entries + cost.score(stats, count + 1), jnp.inf)
-            best = fold_min(totals)
+            scores = cost.score(stats, count + 1)
+            totals = jnp.where(index <= time + 1 - min_size, entries.minus(last_best) + scores, jnp.inf)
+            least = fold_min(totals)
+            start = fold_min(jnp.where(totals == least, index, time))
+            own_stats, own_entry = jax.tree.map(lambda leaf: at(leaf, start), (stats, entries))
+            own_score = cost.score(own_stats, (time + 1 - start).astype(y.dtype))
+            best = own_entry.plus(jnp.where(least < jnp.inf, own_score, jnp.inf).astype(y.dtype))
             if counts is None:
-                entries = jnp.where(index == time + 1, best + penalty, entries)
-            return (stats, entries), (best, fold_min(jnp.where(totals == best, index, time)))
+                place = partial(lax.dynamic_update_index_in_dim, index=jnp.minimum(time + 1, n - 1), axis=0)
+                entries = jax.tree.map(place, entries, best.plus(penalty))
+            last_best = jnp.where(least < jnp.inf, best.high + best.low, last_best)
+            return (stats, entries, last_best), (best, start)
 
-        best, starts = lax.scan(step, (blank, entries), (index, y.T))[1]
-        return jnp.where(index == 0, jnp.inf, jnp.roll(best, 1)), starts
+        best, starts = lax.scan(step, (blank, entries, zeros[0]), (index, y.T))[1]
+        return Wide(jnp.where(index == 0, jnp.inf, jnp.roll(best.high, 1)), jnp.roll(best.low, 1)), starts
 
     if counts is None:
         return trace_back(series.gaps.size, level(none_before, None)[1])[None]
     return _by_count(series.gaps.size, lax.scan(level, none_before, length=counts[-1] + 1)[1], counts)
 
 
-def for_any_cost(rows: Costed, penalty: Array, min_size: int, counts: range | None) -> Array:
+def for_any_cost(rows: Costed, penalty: Array, min_size: int, counts: range | None) -> tuple[Array, Array]:
     """Every start for every stop, in n² steps."""
-    return each_row(lambda row: _quadratic(row[0], row[1], min_size, counts), (rows, penalty))
+    masks = each_row(lambda row: _quadratic(row[0], row[1], min_size, counts), (rows, penalty))
+    return masks, jnp.zeros_like(rows.valid)

@@ -4,6 +4,9 @@ Each candidate start keeps the range of means for which it beats all later ones,
 earlier ones beat it. It is dropped when the first is empty or inside the second. Comparisons lag
 `min_size` points behind, so that no candidate is dropped for one that may not be used yet.
 
+Costs are kept relative to the best so far. A huge outlier enters them once, and is taken off again before
+it can round away the differences that decide the rest of the series.
+
 Arrays have time or slots first, and may have a second axis of series.
 """
 
@@ -17,7 +20,7 @@ from jax import Array, lax
 from jaxcp.core.batching import long_scan
 from jaxcp.core.folding import fold_max, fold_min
 from jaxcp.core.fusion import recomputed
-from jaxcp.core.special import compensated_add
+from jaxcp.core.special import Wide, compensated_add
 
 
 class Level(NamedTuple):
@@ -25,7 +28,7 @@ class Level(NamedTuple):
 
     start: Array  # of its last segment
     increase: Array  # of a running total that is kept out of all costs, to save their digits
-    excess: Array  # its cost above that total
+    excess: Wide  # its cost above that total
     mean: Array  # of the last segment before s
 
 
@@ -73,6 +76,7 @@ def pruned_level(
     entries = entries if below is not None else jnp.concatenate([zeros[None], entries[1:]])
 
     def step(carry: tuple, point: tuple) -> tuple[tuple, Level]:
+        # `entries` holds the cost before each of the next starts, and `gap` the level below's total less ours.
         old, entries, gap, overflowed = carry
         time, previous, value, (ahead_mean, ahead_squares), lower = point
         length = time - old.start
@@ -80,40 +84,56 @@ def pruned_level(
         error = (previous - old.mean) - old.mean_lost
         mean, mean_lost = compensated_add(old.mean, old.mean_lost, error * inverse)
         cost = old.cost + error * error * (1 - inverse)
-        least = fold_min(cost)
-        increase = jnp.where(least < jnp.inf, least, 0)
-        entry = entries[0] - increase
+        entry = Wide(entries.high[0], entries.low[0])
+        entry_cost = entry.high + entry.low
 
         # NaN, from a candidate that the newcomer beats everywhere, fails every comparison below.
-        radius = jnp.sqrt((entries[0] - cost) * inverse)
+        radius = jnp.sqrt((entry_cost - cost) * inverse)
         left, right = mean - radius, mean + radius
         low = recomputed(jnp.where(left < old.low, old.low, left))
         high = recomputed(jnp.where(right > old.high, old.high, right))
         lives = (low <= high) & ((low < old.beaten_low) | (high > old.beaten_high))
-        last_mean = fold_max(jnp.where(cost == least, mean, -jnp.inf))
+        last_mean = fold_max(jnp.where(cost == fold_min(cost), mean, -jnp.inf))
         pivot = last_mean if lower is None else lower.mean  # where the newcomer's change buys nothing
         touches = (left <= pivot) & (pivot <= right)
         beaten = fold_min(jnp.where(touches, left, jnp.inf)), fold_max(jnp.where(touches, right, -jnp.inf))
-        cost = jnp.where(lives, cost - increase, jnp.inf)
+        cost = jnp.where(lives, cost, jnp.inf)
+
+        # Each start's cost up to `min_size` points ahead, less those points' own squares.
+        offset = (value - mean) - mean_lost + ahead_mean
+        totals = cost + offset * offset * (length * min_size / (length + min_size))
+        best_old = fold_min(totals)
+        is_new_best = entry_cost < best_old
+        start = jnp.where(is_new_best, time, fold_min(jnp.where(totals == best_old, old.start, time)))
+        best = jnp.where(is_new_best, entry_cost, best_old)
+        increase = jnp.where(best < jnp.inf, best, 0)
+        left_over = jnp.where(is_new_best, entry.minus(increase), best - increase)
+        level = Level(start.astype("int32"), increase, Wide(ahead_squares, left_over), last_mean)
 
         worst = fold_max(cost)
         slot = fold_min(jnp.where(cost == worst, index, slots))
         overflowed |= (worst < jnp.inf) & (time > 0) & (time + min_size <= size)  # spare steps have time 0
-        newcomer = _Candidates(entry, time, value, zeros, zeros - jnp.inf, zeros + jnp.inf, *beaten)
-        kept = _Candidates(cost, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high)
+        newcomer = _Candidates(
+            entry.minus(increase), time, value, zeros, zeros - jnp.inf, zeros + jnp.inf, *beaten
+        )
+        kept = _Candidates(
+            cost - increase, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high
+        )
         new = jax.tree.map(partial(_placed, index, slot), newcomer, kept)
 
-        length, offset = time - new.start, (value - new.mean) - new.mean_lost + ahead_mean
-        totals = new.cost + offset * offset * (length * min_size / (length + min_size))
-        best = fold_min(totals)
-        start = fold_min(jnp.where(totals == best, new.start, time))
-        level = Level(start.astype("int32"), increase, best + ahead_squares, last_mean)
-        if lower is not None:
-            gap = compensated_add(gap[0], gap[1], lower.increase - increase)
-        following = level.excess + penalty if lower is None else lower.excess + gap[0]
-        return (new, jnp.concatenate([entries[1:] - increase, following[None]]), gap, overflowed), level
+        if lower is None:
+            following = Wide(ahead_squares, left_over + penalty)
+        else:
+            gap = gap.plus(lower.increase).plus(-increase)
+            following = Wide(lower.excess.high, lower.excess.low + gap.low).plus(gap.high)
+        waiting = Wide(entries.high[1:], entries.low[1:]).plus(-increase)
+        entries = jax.tree.map(
+            lambda earlier, last: jnp.concatenate([earlier, last[None]]), waiting, following
+        )
+        return (new, entries, gap, overflowed), level
 
-    start = _Candidates(blank + jnp.inf, *[blank] * 7), entries, (zeros, zeros), zeros > 0
+    no_candidates = _Candidates(blank + jnp.inf, *[blank] * 7)
+    start = no_candidates, Wide(entries, jnp.zeros_like(entries)), Wide(zeros, zeros), zeros > 0
     points = (
         jnp.arange(len(y), dtype="int32").astype(y.dtype),
         jnp.roll(y, 1, 0),

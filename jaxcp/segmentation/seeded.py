@@ -11,9 +11,10 @@ from jaxcp.core.fusion import fused
 from jaxcp.offline.costed import Costed, running_costs
 
 
-def seeded(rows: Costed, penalty: Array, min_size: int, _: None) -> Array:
+def seeded(rows: Costed, penalty: Array, min_size: int, _: None) -> tuple[Array, Array]:
     """The changes of packed series."""
-    return lax.map(lambda row: _one(row[0], row[1], min_size), (rows, penalty))[:, None]
+    masks = lax.map(lambda row: _one(row[0], row[1], min_size), (rows, penalty))
+    return masks[:, None], jnp.zeros_like(rows.valid)
 
 
 def _one(series: Costed, penalty: Array, min_size: int) -> Array:

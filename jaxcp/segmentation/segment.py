@@ -12,8 +12,9 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs
-from jaxcp.core import checks
+from jaxcp.core import checks, limits
 from jaxcp.core.batching import in_chunks, like_batch, over_batch
+from jaxcp.core.entry import entry_point
 from jaxcp.core.fusion import fused
 from jaxcp.core.gaps import unpack_rows
 from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, lay_out, running_costs
@@ -21,8 +22,16 @@ from jaxcp.segmentation import programs
 from jaxcp.segmentation.seeded import seeded
 
 _LONGEST = 2**24  # times are float32
-_LONGEST_QUADRATIC = 200_000
 _CPU_CHUNK_POINTS = 2**14
+_STEPS_A_PRUNED_POINT = 150
+_STEPS_A_PAIR = 6  # of a start and a stop, with no pruning
+_POINTS_A_PENALTY = 16  # a usual penalty is about the cost of this many points
+_TOWERING = (
+    2**17
+)  # times the typical point's cost; beside such a point float32 can't tell close choices apart
+
+# (packed series, their penalties, min_size, counts) -> the masks, and which series it gave up on
+_Search = Callable[[Costed, Array, int, Any], tuple[Array, Array]]
 
 
 class Segmentation(NamedTuple):
@@ -47,6 +56,7 @@ class SegmentationPath(NamedTuple):
     valid: Array
 
 
+@entry_point
 def segment(
     y: Float[ArrayLike, "*batch n"],
     *,
@@ -62,18 +72,19 @@ def segment(
     Args:
         y: The series, with time last.
         cost: `"mean"`, `"variance"`, `"meanvar"`, `"linear"`, `"poisson"`, `"rank"` or a `costs.Cost`.
-        penalty: In the cost's unit. For the mean cost, `2 * log(n) * sd**2` is usual on independent noise.
+        penalty: In the cost's unit. For the mean cost, `2 * log(n) * noise_sd(y)**2` is usual on
+            independent noise.
         num_changes: A fixed count, in place of a penalty.
         min_size: The fewest observed points in a segment.
     """
     if (penalty is None) == (num_changes is None):
         raise ValueError("penalty or num_changes must be given, and not both; jaxcp.detect needs neither")
     y, cost = _checked(y, cost, penalty, min_size, num_changes=num_changes)
-    if num_changes is None:
-        return _segment(y, cost, penalty, _exact(y, cost), min_size)
-    return _segment(y, cost, 0.0, _exact(y, cost), min_size, range(num_changes, num_changes + 1))
+    counts = None if num_changes is None else range(num_changes, num_changes + 1)
+    return _solve(y, cost, penalty, _exact(y, cost, counts), min_size, counts).found
 
 
+@entry_point
 def seeded_segment(
     y: Float[ArrayLike, "*batch n"], *, penalty: ArrayLike, cost: str | costs.Cost = "mean", min_size: int = 2
 ) -> Segmentation:
@@ -83,9 +94,10 @@ def seeded_segment(
     one change at a time, so noise needs a penalty about half as large again.
     """
     y, cost = _checked(y, cost, penalty, min_size)
-    return _segment(y, cost, penalty, seeded, min_size)
+    return _solve(y, cost, penalty, seeded, min_size).found
 
 
+@entry_point
 def segment_path(
     y: Float[ArrayLike, "*batch n"],
     *,
@@ -98,7 +110,9 @@ def segment_path(
     Counts above `max_changes` are not considered, so the last range reaches down to zero.
     """
     y, cost = _checked(y, cost, None, min_size, max_changes=max_changes)
-    return _path(_segment(y, cost, 0.0, _exact(y, cost), min_size, range(max_changes + 1), is_path=True))
+    counts = range(max_changes + 1)
+    solution = _solve(y, cost, None, _exact(y, cost, counts), min_size, counts, is_path=True)
+    return _path(solution.found, solution.saving)
 
 
 def _checked(
@@ -121,68 +135,117 @@ def _checked(
     return y, cost
 
 
-def _exact(y: Array, cost: costs.Cost) -> Callable[..., Array]:
-    if type(cost) in (costs.Mean, costs.Rank):
-        return programs.for_the_mean
-    if y.shape[-1] > _LONGEST_QUADRATIC:
-        raise ValueError(
-            f"y must have at most {_LONGEST_QUADRATIC:,} points for this cost, which takes n² steps; use seeded_segment"
-        )
-    return programs.for_any_cost
+def _exact(y: Array, cost: costs.Cost, counts: range | None) -> _Search:
+    n, num_levels = y.shape[-1], 1 if counts is None else counts[-1] + 1
+    is_pruned = type(cost) in (costs.Mean, costs.Rank)
+    num_channels = y.shape[-2] if cost.has_channels else 1
+    steps_a_point = _STEPS_A_PRUNED_POINT if is_pruned else _STEPS_A_PAIR * n * num_channels
+    steps = n * num_levels * (steps_a_point + len(counts or [0]))
+    limits.check_work(
+        "y", (*batch_shape_of(y, cost), n), steps, "use seeded_segment, which takes n log n steps"
+    )
+    return programs.for_the_mean if is_pruned else programs.for_any_cost
 
 
-def _total_cost(series: Costed, is_change: Array) -> Array:
+class _Solution(NamedTuple):
+    found: Segmentation
+    saving: Array | None  # for a path: by how much each count's cost is below that of the count before
+    needs_float64: Array
+
+
+def _solve(
+    y: Array,
+    cost: costs.Cost,
+    penalty: Any,
+    search: _Search,
+    min_size: int,
+    counts: range | None = None,
+    is_path: bool = False,
+) -> _Solution:
+    """Segment, and again in float64 if a huge outlier calls for it. Inside a trace, the precision is fixed."""
+    solution = _segment(y, cost, penalty, search, min_size, counts, is_path)
+    in_doubt = solution.needs_float64
+    if y.dtype == np.float64 or isinstance(in_doubt, jax.core.Tracer) or not _any(in_doubt):
+        return solution
+    with jax.enable_x64():
+        solution = _segment(y.astype(np.float64), cost, penalty, search, min_size, counts, is_path)
+        return jax.tree.map(lambda leaf: leaf.astype(y.dtype) if leaf.dtype == np.float64 else leaf, solution)
+
+
+def _any(flags: Array) -> bool:
+    return bool(np.asarray(flags).any() if flags.is_fully_addressable else flags.any())
+
+
+def _segment_costs(series: Costed, is_change: Array) -> tuple[Array, Array]:
+    """Each segment's cost at its last point, with zeros between; and what each point added to its segment."""
     time = jnp.arange(len(is_change))
-    is_last = (jnp.roll(is_change, -1) & (time < series.gaps.size)) | (time == series.gaps.size - 1)
-    return jnp.where(is_last, running_costs(series.cost, series.y, is_change), 0)
+    is_inside = time < series.gaps.size
+    is_last = (jnp.roll(is_change, -1) & is_inside) | (time == series.gaps.size - 1)
+    running = running_costs(series.cost, series.y, is_change)
+    added = jnp.where(is_inside & ~is_change & (time > 0), abs(running - jnp.roll(running, 1)), 0)
+    return jnp.where(is_last, running, 0), lax.stop_gradient(added)
+
+
+def _towers(added: Array, penalties: Array, factor: float) -> Array:
+    """Whether some point costs `factor` times as much as a change, and as most points that cost anything."""
+    bar = added.max(-1) / factor
+    votes = jnp.where(added > 0, jnp.where(added < bar[..., None], 1.0, -1.0), 0)
+    return (votes.sum(-1) > 0) & (bar > penalties[:, None] / _POINTS_A_PENALTY)
 
 
 @partial(jax.jit, static_argnames=("search", "min_size", "counts", "is_path"))
 def _segment(
     y: Array,
     cost: costs.Cost,
-    penalty: Array,
-    search: Callable[..., Array],
+    penalty: Array | None,
+    search: _Search,
     min_size: int,
-    counts: range | None = None,
-    is_path: bool = False,
-) -> Segmentation:
+    counts: range | None,
+    is_path: bool,
+) -> _Solution:
     batch_shape, n = batch_shape_of(y, cost), y.shape[-1]
     fewest_points = (np.array(counts or [0]) + 1) * min_size
 
-    def solve(total: Callable[..., Array], rows: tuple[Array, Array], cost: costs.Cost) -> Segmentation:
-        series, is_right = lay_out(rows[0], cost), checks.NON_NEGATIVE.holds(rows[1])
-        masks = search(*lax.stop_gradient((series, jnp.where(is_right, rows[1], 1))), min_size, counts)
-        costs = total(series, masks).sum(-1)
-        valid = (
-            (series.valid & is_right)[:, None]
-            & (series.gaps.size[:, None] >= fewest_points)
-            & jnp.isfinite(costs)
-        )
+    def solve(costs_of: Callable[..., Any], rows: tuple[Array, Array], cost: costs.Cost) -> _Solution:
+        is_right = checks.NON_NEGATIVE.holds(rows[1])
+        penalties = lax.stop_gradient(jnp.where(is_right, rows[1], 1))
+        series = lay_out(rows[0], cost, penalties if counts is None else None)
+        masks, gave_up = search(lax.stop_gradient(series), penalties, min_size, counts)
+        by_segment, by_point = costs_of(series, masks)
+        totals = by_segment.sum(-1)
+        is_solved = series.valid & is_right & ~gave_up
+        valid = is_solved[:, None] & (series.gaps.size[:, None] >= fewest_points) & jnp.isfinite(totals)
+        needs_float64 = (valid & _towers(by_point, penalties, _TOWERING)).any(-1)
+        # A float that far out does not even register the noise of its neighbours.
+        valid &= ~_towers(by_point, penalties, float(jnp.finfo(y.dtype).eps) ** -2)
         masks = unpack_rows(series.gaps, masks & valid[..., None], False)[..., :n]
-        found = Segmentation(
-            masks, jnp.where(valid, masks.sum(-1, dtype="int32"), -1), jnp.where(valid, costs, jnp.nan), valid
-        )
-        return found if is_path else jax.tree.map(lambda leaf: leaf[:, 0], found)
+        num_changes = jnp.where(valid, masks.sum(-1, dtype="int32"), -1)
+        found = Segmentation(masks, num_changes, jnp.where(valid, totals, jnp.nan), valid)
+        if not is_path:
+            return _Solution(jax.tree.map(lambda leaf: leaf[:, 0], found), None, needs_float64)
+        # A segment that two counts share cancels exactly here, however large its cost.
+        saving = (jnp.roll(by_segment, 1, -2) - by_segment).sum(-1)
+        return _Solution(found, jnp.where(valid & jnp.roll(valid, 1, -1), saving, 0), needs_float64)
 
-    def in_cache(rows: tuple[Array, Array], cost: costs.Cost) -> Segmentation:
+    def in_cache(rows: tuple[Array, Array], cost: costs.Cost) -> _Solution:
         size = 64 * math.ceil(_CPU_CHUNK_POINTS / 64 / max(n, 1))
         size = size if jax.default_backend() == "cpu" else len(rows[0])
-        return in_chunks(lambda chunk: solve(fused(total), chunk, cost), rows, size)
+        return in_chunks(lambda chunk: solve(fused(costs_of), chunk, cost), rows, size)
 
-    total = jax.vmap(jax.vmap(_total_cost, (None, 0)))
-    rows = y, like_batch(y, len(batch_shape), jnp.broadcast_to(penalty, batch_shape).astype(y.dtype))
-    return over_batch(in_cache, batch_shape, rows, cost, differentiable=partial(solve, total))
+    costs_of = jax.vmap(jax.vmap(_segment_costs, (None, 0)))
+    penalties = jnp.broadcast_to(0 if penalty is None else penalty, batch_shape).astype(y.dtype)
+    rows = y, like_batch(y, len(batch_shape), penalties)
+    return over_batch(in_cache, batch_shape, rows, cost, differentiable=partial(solve, costs_of))
 
 
 @jax.jit
-def _path(found: Segmentation) -> SegmentationPath:
+def _path(found: Segmentation, saving: Array) -> SegmentationPath:
     # A count is best between the steepest saving that more changes offer and the gentlest that led to it.
     counts = jnp.arange(found.cost.shape[-1])
     extra = (counts - counts[:, None]).astype(found.cost.dtype)
-    saving = (found.cost[..., :, None] - found.cost[..., None, :]) / jnp.where(extra == 0, 1, extra)
-    low = jnp.where((extra > 0) & found.valid[..., None, :], saving, 0).max(-1)
-    high = jnp.where(extra < 0, saving, jnp.inf).min(-1)
+    ahead = jnp.where(extra > 0, saving[..., None, :], 0).cumsum(-1) / jnp.maximum(extra, 1)
+    low = jnp.where((extra > 0) & found.valid[..., None, :], ahead, 0).max(-1)
+    high = jnp.where(extra > 0, ahead, jnp.inf).min(-2)
     is_used = found.valid & (low < high)
     return SegmentationPath(
         found.is_change,

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcp.core import checks
+from jaxcp.base import checks
 
 
 def locations(mask: Any) -> list[Any]:

@@ -16,11 +16,11 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike
 
-from jaxcp.core import checks
-from jaxcp.core.entry import entry_point, holds_users_code
-from jaxcp.core.random import random_words, unit_interval
-from jaxcp.core.schedules import decaying_sums
-from jaxcp.core.special import polynomial
+from jaxcp.backend.entry import entry_point, holds_users_code
+from jaxcp.backend.loops import decaying_sums
+from jaxcp.base import checks
+from jaxcp.base.random import random_words, unit_interval
+from jaxcp.base.special import polynomial
 
 Noise = Callable[[Array, tuple[int, ...]], Array]
 

@@ -9,12 +9,14 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
-from jaxcp.core.batching import at_least, over_rows
-from jaxcp.core.entry import entry_point
-from jaxcp.core.folding import ordered_bits
-from jaxcp.core.gaps import pack_rows
-from jaxcp.core.precision import centred
-from jaxcp.core.schedules import MAX, MIN, SUM, TALLY, Schedule, run_kernel
+from jaxcp.backend.batching import over_rows
+from jaxcp.backend.entry import entry_point
+from jaxcp.backend.reductions import MAX, MIN, SUM, TALLY
+from jaxcp.backend.schedules import Schedule, run_kernel
+from jaxcp.base.arrays import at_least
+from jaxcp.base.gaps import pack_rows
+from jaxcp.base.precision import centred
+from jaxcp.base.special import ordered_bits
 
 MAD_TO_SD = 1.4826
 MEDIAN_WINDOW = 5

@@ -14,8 +14,8 @@ import pytest
 
 import jaxcp
 from jaxcp import noise
-from jaxcp.core import archive
-from jaxcp.sweeps import moments
+from jaxcp.base import archive
+from jaxcp.simulation import moments
 from tests import released_runs
 from tests.helpers import KEY, REFERENCE, mesh_of
 
@@ -88,7 +88,7 @@ def test_a_running_sweep_owns_its_file_and_a_killed_one_resumes(tmp_path, monkey
 
 
 def test_an_interrupted_comparison_resumes(tmp_path, monkeypatch):
-    from jaxcp.sweeps import checkpoint, rates
+    from jaxcp.simulation import checkpoint, rates
 
     compare = partial(
         jaxcp.compare,

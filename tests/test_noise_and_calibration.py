@@ -6,7 +6,7 @@ from scipy import stats
 
 import jaxcp
 from jaxcp import noise
-from jaxcp.core.random import threefry
+from jaxcp.base.random import threefry
 from tests.helpers import KEY, mesh_of, no_compiling
 
 LOGNORMAL = stats.lognorm(0.5)

@@ -80,7 +80,7 @@ def test_wrong_sweeps(trial, grid, cause):
 
 
 def test_long_runs_show_progress(capsys, monkeypatch):
-    monkeypatch.setattr("jaxcp.sweeps.runner._QUIET_SECONDS", 0)
+    monkeypatch.setattr("jaxcp.simulation.runner._QUIET_SECONDS", 0)
     jaxcp.sweep(KEY, mean_of_draws, {"n": [4], "shift": [0.0]}, num_reps=10_000)
     printed = capsys.readouterr()
     assert "/10.0k" in printed.err

@@ -7,12 +7,13 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
+from jaxcp.backend.batching import each_row, on_flat_batch
+from jaxcp.backend.entry import entry_point, standard_promotion
+from jaxcp.backend.loops import long_scan
+from jaxcp.base import checks
 from jaxcp.bayes.problem import Hazard, Problem, Request, choose_model, pose, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
 from jaxcp.bayes.walk import observed_sum, scan_for_gradients, solve, walk
-from jaxcp.core import checks
-from jaxcp.core.batching import each_row, long_scan, over_batch
-from jaxcp.core.entry import entry_point, standard_promotion
 from jaxcp.models import Model
 
 _LARGEST_POSTERIOR = 2**31
@@ -115,7 +116,7 @@ def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Any]:
     def each(rows: Problem, _: Any) -> tuple[Array, Any]:
         return each_row(one, rows)
 
-    return over_batch(each, rows.valid.shape, rows, differentiable=each)
+    return on_flat_batch(each, rows.valid.shape, rows, differentiable=each)
 
 
 def _differentiable(cap: int | None, keep: bool, rows: Problem) -> _Filtered:

@@ -8,11 +8,11 @@ import optax
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
+from jaxcp.backend.batching import each_row, on_flat_batch
+from jaxcp.backend.entry import entry_point
+from jaxcp.base import checks
 from jaxcp.bayes.filtering import evidence_and_gradient
 from jaxcp.bayes.problem import Problem, Request, choose_model, pose, prepare
-from jaxcp.core import checks
-from jaxcp.core.batching import each_row, over_batch
-from jaxcp.core.entry import entry_point
 from jaxcp.models import Model
 
 _PASSES_A_STEP = 10  # a gradient costs about this many passes of the filter
@@ -107,7 +107,7 @@ def _fit(request: Request, prior_sd: Array, *, pooled: bool, **settings: Any) ->
     def each(rows: Problem, prior_sd: Array) -> BocdFit:
         return each_row(lambda problem: one(problem, prior_sd), rows)
 
-    return over_batch(each, problems.valid.shape, problems, prior_sd)
+    return on_flat_batch(each, problems.valid.shape, problems, prior_sd)
 
 
 def _fit_together(

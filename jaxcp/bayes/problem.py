@@ -9,9 +9,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.core import checks, limits, precision
-from jaxcp.core.batching import at_least, like_batch, over_rows
-from jaxcp.core.gaps import Gaps
+from jaxcp.backend.batching import like_batch, over_rows
+from jaxcp.base import checks, limits, precision
+from jaxcp.base.arrays import at_least
+from jaxcp.base.gaps import Gaps
 from jaxcp.models import Model, Normal
 from jaxcp.models.normal import PUBLISHED_KAPPA0
 

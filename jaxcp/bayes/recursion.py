@@ -7,8 +7,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.core.folding import first_max, fold_max, fold_sum
-from jaxcp.core.special import exp_of_negative
+from jaxcp.backend.vectors import first_max, fold_max, fold_sum
+from jaxcp.base.special import exp_of_negative
 from jaxcp.models import Context, Model
 
 IMPOSSIBLE = -1e30  # a log mass; -inf would make gradients NaN

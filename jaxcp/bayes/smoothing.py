@@ -8,16 +8,16 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
+from jaxcp.backend.entry import entry_point
+from jaxcp.backend.snapshots import revised
+from jaxcp.backend.vectors import first_max, fold_max
+from jaxcp.base import checks
+from jaxcp.base.random import key_words, threefry, unit_interval
+from jaxcp.base.special import exp_of_negative
 from jaxcp.bayes.problem import Hazard, Posed, Problem, Request, choose_model, num_slots, pose, prepare
 from jaxcp.bayes.recursion import Runs, Step, advance
 from jaxcp.bayes.walk import begin, in_blocks, observed_sum, points, solve, walk
-from jaxcp.core import checks
-from jaxcp.core.entry import entry_point
-from jaxcp.core.folding import first_max, fold_max
-from jaxcp.core.gaps import trace_back
-from jaxcp.core.random import key_words, threefry, unit_interval
-from jaxcp.core.snapshots import revised
-from jaxcp.core.special import exp_of_negative
+from jaxcp.masks import trace_back
 from jaxcp.models import Model
 
 _PASSES = 5  # of the filter, or their like in time

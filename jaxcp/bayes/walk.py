@@ -8,10 +8,11 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.backend.batching import RowFunction, each_row, on_flat_batch
+from jaxcp.backend.vectors import fold_sum
+from jaxcp.base.arrays import num_rows
 from jaxcp.bayes.problem import Problem, num_slots
 from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Runs, Step, advance, log_sum_exp
-from jaxcp.core.batching import RowFunction, each_row, num_rows, over_batch
-from jaxcp.core.folding import fold_sum
 
 _CELLS_WORTH_STAGING = 10**7
 _STAGES = 4
@@ -110,4 +111,4 @@ def solve(
     def run(rows: tuple[Problem, Any], _: Any) -> Any:
         return each_row(lambda row: one(*row, stages_for(rows[0])), rows)
 
-    return over_batch(run, problems.valid.shape, (problems, extras), differentiable=differentiable)
+    return on_flat_batch(run, problems.valid.shape, (problems, extras), differentiable=differentiable)

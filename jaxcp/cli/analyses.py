@@ -14,7 +14,7 @@ from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.series import Selection, read_series
 from jaxcp.cli.reading.table import as_labels, convert, naming_file, open_table
 from jaxcp.cli.reading.times import as_times
-from jaxcp.host.report import Report
+from jaxcp.facade.report import Report
 
 
 class Output(NamedTuple):
@@ -27,7 +27,7 @@ class Output(NamedTuple):
         """Fail on a plot that can't be written before the work, not after."""
         use_compilation_cache()
         if self.plot is not None:
-            from jaxcp.host.plots.canvas import check_path
+            from jaxcp.facade.plots.canvas import check_path
 
             check_path(self.plot)
 
@@ -50,7 +50,7 @@ def run_detect(
     path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Any
 ) -> None:
     """Detect changes in the chosen columns jointly."""
-    from jaxcp.host.detection.detect import detect
+    from jaxcp.facade.detection.detect import detect
 
     output.prepare()
     table, time = _series(path, options, selection)
@@ -61,7 +61,7 @@ def run_screen(
     path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Any
 ) -> None:
     """Screen every column that is not excluded."""
-    from jaxcp.host.detection.screen import screen
+    from jaxcp.facade.detection.screen import screen
 
     output.prepare()
     table, time = _series(path, options, selection)
@@ -73,8 +73,8 @@ def run_screen(
 
 def run_wave(path: str, options: ReadOptions, output: Output, assignment: str | None, **layout: Any) -> None:
     """Check a geo experiment's long table."""
-    from jaxcp.host.wave.check import InconclusiveWarning, wave_stationarity_check
-    from jaxcp.host.wave.panel import SPEND_NAME
+    from jaxcp.facade.wave.check import InconclusiveWarning, wave_stationarity_check
+    from jaxcp.facade.wave.panel import SPEND_NAME
 
     output.prepare()
     geo, period, outcome, cell = (layout[role] for role in ("geo", "period", "outcome", "cell"))

@@ -6,6 +6,7 @@ from pathlib import Path
 import jax
 from tqdm import tqdm
 
+from jaxcp.base.tables import format_table
 from jaxcp.cli.cache import use_compilation_cache
 from jaxcp.cli.reading.batches import reduce_batches
 from jaxcp.cli.reading.options import ReadOptions
@@ -14,7 +15,6 @@ from jaxcp.study.claims import judge_claims
 from jaxcp.study.experiments import EXPERIMENTS, Experiments, Tables
 from jaxcp.study.indpensim import NUM_BATCHES, Plant, case_study
 from jaxcp.study.report import main_table, write_report
-from jaxcp.tables import format_table
 
 _TIME, _FULL_FILE_MARK = "Time (h)", "Fault reference(Fault_ref:Fault ref)"
 _VERDICTS = {True: "holds", False: "FAILS", None: "not judged"}

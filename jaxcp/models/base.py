@@ -11,8 +11,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcp import scales
-from jaxcp.core import checks, precision
-from jaxcp.core.pytrees import Pytree, withdraw_inherited
+from jaxcp.base import checks, precision
+from jaxcp.base.pytrees import Pytree, withdraw_inherited
 
 
 class Context(NamedTuple):

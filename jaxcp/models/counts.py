@@ -7,8 +7,8 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.core import checks
-from jaxcp.core.special import stirling_error
+from jaxcp.base import checks
+from jaxcp.base.special import stirling_error
 from jaxcp.models.base import Context, Model
 
 

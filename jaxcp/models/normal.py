@@ -8,10 +8,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp import scales
-from jaxcp.core import checks
-from jaxcp.core.batching import at_least
-from jaxcp.core.snapshots import revised
-from jaxcp.core.special import log1p, log_gamma_half_step
+from jaxcp.backend.snapshots import revised
+from jaxcp.base import checks
+from jaxcp.base.arrays import at_least
+from jaxcp.base.special import log1p, log_gamma_half_step
 from jaxcp.models.base import Context, Model
 
 _FARTHEST = 1e15  # in prior sds; the square must fit a float32

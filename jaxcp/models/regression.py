@@ -6,8 +6,8 @@ from typing import Any, ClassVar, Self
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.core import checks
-from jaxcp.core.pytrees import static
+from jaxcp.base import checks
+from jaxcp.base.pytrees import static
 from jaxcp.models.base import Context
 from jaxcp.models.normal import Normal, Scatter
 

@@ -9,12 +9,12 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.calibration import Calibration
-from jaxcp.core import checks
-from jaxcp.core.callables import Traceable
-from jaxcp.core.entry import entry_point
-from jaxcp.core.random import as_threefry, derive_key
-from jaxcp.core.snapshots import Reader
+from jaxcp.backend.entry import entry_point
+from jaxcp.backend.snapshots import Reader
+from jaxcp.base import checks
+from jaxcp.base.callables import Traceable
+from jaxcp.base.random import as_threefry, derive_key
+from jaxcp.base.results import Calibration
 from jaxcp.noise import Noise, draw, gaussian
 from jaxcp.online.stream import Detector, run
 

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcp import scales
-from jaxcp.core import checks
-from jaxcp.core.pytrees import static
+from jaxcp.base import checks
+from jaxcp.base.pytrees import static
 from jaxcp.online.stream import Detector, origin_for
 
 _SIGNS = {"both": (1, -1), "up": (1,), "down": (-1,)}

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from jaxcp.core import archive
-from jaxcp.core.entry import entry_point
+from jaxcp.backend.entry import entry_point
+from jaxcp.base import archive
 from jaxcp.online.stream import Detector, State
 
 # Arrays are stored under their paths in the state, so renaming a field of a state needs a migration here.

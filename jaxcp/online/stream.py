@@ -12,12 +12,14 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from jaxcp import scales
-from jaxcp.core import checks, precision
-from jaxcp.core.batching import at_least, in_chunks, like_batch, long_scan, over_batch, spare_steps
-from jaxcp.core.entry import entry_point
-from jaxcp.core.fusion import fused
-from jaxcp.core.pytrees import Pytree
-from jaxcp.core.schedules import LANES
+from jaxcp.backend.batching import in_chunks, like_batch, on_flat_batch
+from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.entry import entry_point
+from jaxcp.backend.loops import long_scan, spare_steps
+from jaxcp.backend.schedules import LANES
+from jaxcp.base import checks, precision
+from jaxcp.base.arrays import at_least
+from jaxcp.base.pytrees import Pytree
 
 _LAST_TIME = 2**31 - 1
 _FAR_LEVEL = 1024  # in noise sds
@@ -192,7 +194,7 @@ def _run(detector: Detector, xs: Array, state: State | None, covariates: Array |
     detector = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), detector)
     covariates = jnp.broadcast_to(covariates, (*batch_shape, num_covariates, n)).astype(dtype)
     rows = xs.astype(dtype), *jax.tree.map(partial(like_batch, xs, len(batch_shape)), (covariates, state))
-    return over_batch(_run_rows, batch_shape, rows, detector, differentiable=_side_by_side)
+    return on_flat_batch(_run_rows, batch_shape, rows, detector, differentiable=_side_by_side)
 
 
 def _run_rows(rows: Any, detector: Detector) -> tuple[State, Info]:

@@ -12,10 +12,10 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike
 
-from jaxcp.core.batching import at
-from jaxcp.core.folding import fold_min
-from jaxcp.core.fusion import recomputed
-from jaxcp.core.schedules import MIN, suffix_sums
+from jaxcp.backend.cpu.fusion import recomputed
+from jaxcp.backend.reductions import MIN
+from jaxcp.backend.vectors import fold_min
+from jaxcp.base.arrays import at, suffix_sums
 
 _STOPS_A_STAGE = 100  # later starts have fewer stops, but each narrower loop must be compiled
 _MOST_STAGES = 4

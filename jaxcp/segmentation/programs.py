@@ -13,13 +13,14 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.core import limits
-from jaxcp.core.batching import at, each_row
-from jaxcp.core.folding import fold_min
-from jaxcp.core.fusion import fused
-from jaxcp.core.gaps import trace_back
-from jaxcp.core.special import Wide
-from jaxcp.offline.costed import Costed, blank_stats
+from jaxcp.backend.batching import each_row
+from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.vectors import fold_min
+from jaxcp.base import limits
+from jaxcp.base.arrays import at
+from jaxcp.base.special import Wide
+from jaxcp.costs.series import Costed, blank_stats
+from jaxcp.masks import trace_back
 from jaxcp.segmentation.prefix_sums import by_prefix_sums, summed
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 

@@ -17,10 +17,10 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.core.batching import long_scan
-from jaxcp.core.folding import fold_max, fold_min
-from jaxcp.core.fusion import recomputed
-from jaxcp.core.special import Wide, compensated_add
+from jaxcp.backend.cpu.fusion import recomputed
+from jaxcp.backend.loops import long_scan
+from jaxcp.backend.vectors import fold_max, fold_min
+from jaxcp.base.special import Wide, compensated_add
 
 
 class Level(NamedTuple):

@@ -7,8 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcp.core.fusion import fused
-from jaxcp.offline.costed import Costed, running_costs
+from jaxcp.backend.cpu.fusion import fused
+from jaxcp.costs.series import Costed, running_costs
 
 
 def seeded(rows: Costed, penalty: Array, min_size: int, _: None) -> tuple[Array, Array]:

@@ -12,12 +12,12 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs
-from jaxcp.core import checks, limits
-from jaxcp.core.batching import in_chunks, like_batch, over_batch
-from jaxcp.core.entry import entry_point
-from jaxcp.core.fusion import fused
-from jaxcp.core.gaps import unpack_rows
-from jaxcp.offline.costed import Costed, batch_shape_of, checked_series, lay_out, running_costs
+from jaxcp.backend.batching import in_chunks, like_batch, on_flat_batch
+from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.entry import entry_point
+from jaxcp.base import checks, limits
+from jaxcp.base.gaps import unpack_rows
+from jaxcp.costs.series import Costed, batch_shape_of, checked_series, lay_out, running_costs
 from jaxcp.segmentation import programs
 from jaxcp.segmentation.seeded import seeded
 
@@ -235,7 +235,7 @@ def _segment(
     costs_of = jax.vmap(jax.vmap(_segment_costs, (None, 0)))
     penalties = jnp.broadcast_to(0 if penalty is None else penalty, batch_shape).astype(y.dtype)
     rows = y, like_batch(y, len(batch_shape), penalties)
-    return over_batch(in_cache, batch_shape, rows, cost, differentiable=partial(solve, costs_of))
+    return on_flat_batch(in_cache, batch_shape, rows, cost, differentiable=partial(solve, costs_of))
 
 
 @jax.jit

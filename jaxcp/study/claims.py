@@ -3,8 +3,8 @@
 from collections.abc import Callable, Sequence
 from statistics import fmean
 
+from jaxcp.base.tables import Row
 from jaxcp.study.experiments import THREE_NOISES, Tables, select
-from jaxcp.tables import Row
 
 _NOT_JUDGED = "Not judged: needs --indpensim with a file of all channels."
 Verdict = tuple[bool, str]

@@ -12,14 +12,14 @@ from jax import Array
 from jax.tree_util import Partial
 
 from jaxcp import noise
-from jaxcp.offline.thresholded import Detection, bic, robin
-from jaxcp.resampling.bootstrap import bootstrap_test
-from jaxcp.resampling.permutation import permutation_test
-from jaxcp.resampling.result import Significance
+from jaxcp.base.tables import Row
 from jaxcp.scales import MAD_TO_SD, mad, sd
-from jaxcp.sweeps.comparison import Comparison, compare, uncalibrated
-from jaxcp.sweeps.grid import sweep
-from jaxcp.tables import Row
+from jaxcp.simulation.comparison import Comparison, compare, uncalibrated
+from jaxcp.simulation.sweep import sweep
+from jaxcp.single.bootstrap import bootstrap_test
+from jaxcp.single.permutation import permutation_test
+from jaxcp.single.significance import Significance
+from jaxcp.single.thresholded import Detection, bic, robin
 
 WINDOW = 20
 THREE_NOISES = {"gaussian": noise.gaussian(), "t3": noise.student_t(3), "lognormal": noise.lognormal(0.5)}

@@ -6,9 +6,9 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
+from jaxcp.base.tables import Row
 from jaxcp.study import published
 from jaxcp.study.experiments import Tables, select
-from jaxcp.tables import Row
 
 # detector -> label, colour (safe for colour-blind readers) and line
 _STYLES = {

@@ -8,13 +8,13 @@ import jax
 import numpy as np
 from jax import Array
 
-from jaxcp.core.random import derive_key
-from jaxcp.host.columns import is_counter, standardise, why_flat
-from jaxcp.offline.thresholded import bic, robin
-from jaxcp.resampling.permutation import permutation_test
+from jaxcp.base.columns import is_counter, standardise, why_flat
+from jaxcp.base.random import derive_key
+from jaxcp.base.tables import Row
+from jaxcp.single.permutation import permutation_test
+from jaxcp.single.thresholded import bic, robin
 from jaxcp.study import published
 from jaxcp.study.experiments import WINDOW, Tables
-from jaxcp.tables import Row
 
 NUM_BATCHES = 100
 DETECTORS = ("bic", "robin", "windowed_bic", "windowed_robin", "permutation")

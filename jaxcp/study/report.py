@@ -12,10 +12,10 @@ import jinja2
 import numpy as np
 from matplotlib.figure import Figure
 
+from jaxcp.base.tables import Row, format_cell
 from jaxcp.study import published
 from jaxcp.study.experiments import Tables, select
 from jaxcp.study.figures import draw_figures
-from jaxcp.tables import Row, format_cell
 
 _SHARES = {"fpr", "power", "power_anywhere", "as_published", "fires", "fires_by_published_rule"}
 

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcp.core import checks
+from jaxcp.base import checks
 
 
 @dataclasses.dataclass(frozen=True, eq=False)

@@ -9,7 +9,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike
 
-from jaxcp.core import checks
+from jaxcp.base import checks
 from jaxcp.topology.hashing import as_trees, hash_lanes
 
 GROW, PRUNE = 0, 1

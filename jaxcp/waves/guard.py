@@ -11,10 +11,10 @@ from jax import Array, lax
 from jax.scipy.special import gammaln
 from jaxtyping import ArrayLike, Float, Integer
 
-from jaxcp.core import checks
-from jaxcp.core.batching import like_batch, map_rows, over_batch
-from jaxcp.core.random import permutations
-from jaxcp.resampling.result import share_of
+from jaxcp.backend.arithmetic import share_of
+from jaxcp.backend.batching import like_batch, map_series, on_flat_batch
+from jaxcp.backend.shuffles import permutations
+from jaxcp.base import checks
 from jaxcp.waves import nulls
 from jaxcp.waves.residuals import residuals
 from jaxcp.waves.shocks import describe_shocks
@@ -151,10 +151,10 @@ def _wave_test(
         def one(row: tuple[Array, Array]) -> WaveTest:
             return _one_wave(*row, setup, num_cells, null)
 
-        return map_rows(one, rows, at_once=_WAVES_PER_GPU_STEP)
+        return map_series(one, rows, at_once=_WAVES_PER_GPU_STEP)
 
     rows = y, like_batch(y, len(batch_shape), jnp.broadcast_to(cell, y.shape[:-1]))
-    found = over_batch(run, batch_shape, rows, (key, cell if is_shared else None, alpha, max_breaks))
+    found = on_flat_batch(run, batch_shape, rows, (key, cell if is_shared else None, alpha, max_breaks))
     return found._replace(
         is_contaminated=found.is_contaminated[..., :num_periods], deviation=found.deviation[..., :num_periods]
     )

@@ -7,13 +7,13 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
+from jaxcp.base.columns import is_counter
 from jaxcp.cli.reading.batches import reduce_batches
 from jaxcp.cli.reading.numbers import NumberReader
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.sources import Block
 from jaxcp.cli.reading.table import convert, naming_file, open_table
 from jaxcp.cli.reading.times import as_times, looks_like_dates, time_order
-from jaxcp.host.columns import is_counter
 
 _TIME_NAME = re.compile(r"(time(stamp)?|date(time)?|year|quarter|month|week|day|period|t)(\b|_)", re.I)
 

@@ -10,7 +10,7 @@ import polars as pl
 from jaxcp.cli.reading.numbers import NumberReader
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.sources import Block, read_blocks
-from jaxcp.host.frames import check_names
+from jaxcp.facade.frames import check_names
 
 
 @contextlib.contextmanager

@@ -9,7 +9,7 @@ from jaxcp.cli.reading.layout import MONTH_NAME
 from jaxcp.cli.reading.numbers import NumberReader, tidy
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.sources import Block
-from jaxcp.host import frames
+from jaxcp.facade import frames
 
 # Text is first reduced to words and numbers with single dashes between them. Each format has a pattern,
 # because the parser alone would read a two-digit year as the first century.

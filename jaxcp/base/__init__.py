@@ -1,0 +1,1 @@
+"""What everything else is built on: checks, pytrees, gaps, arithmetic and stored files."""

@@ -1,1 +1,0 @@
-"""Input checks, batching and loop schedules that every array function shares."""

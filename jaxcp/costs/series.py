@@ -1,0 +1,89 @@
+"""Lay a series out for a cost, and run that cost along it."""
+
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+
+from jaxcp import scales
+from jaxcp.backend.loops import long_scan
+from jaxcp.base import precision
+from jaxcp.base.arrays import at_least
+from jaxcp.base.gaps import Gaps, pack_rows
+from jaxcp.costs import Cost, as_cost
+
+_SQUARING_MARGIN = 32  # the squares of smaller moves than the largest must not underflow either
+
+
+class Costed(NamedTuple):
+    """One series with its observed points first, then zeros. If it is not valid, it is all zeros."""
+
+    y: Array
+    cost: Cost
+    gaps: Gaps
+    valid: Array
+
+
+def checked_series(y: Any, cost: str | Cost) -> tuple[Array, Cost]:
+    """The series and the cost, checked against each other."""
+    cost = as_cost(cost)
+    y = precision.centred(y).values if cost.of_one_channel.ignores_level else precision.uncentred(y)
+    if cost.has_channels and y.ndim < 2:
+        raise ValueError(f"y must have shape [..., channels, n] for this cost, got {y.shape}")
+    return y, cost
+
+
+def batch_shape_of(y: Array, cost: Cost | None) -> tuple[int, ...]:
+    """The axes of `y` that run over series."""
+    return y.shape[: -2 if cost is not None and cost.has_channels else -1]
+
+
+def lay_out(rows: Array, cost: Cost, penalties: Array | None = None) -> Costed:
+    """Prepare each series. A penalty says how small a move the caller cares about."""
+    return jax.vmap(_costed, (0, 0, None, 0))(*pack_rows(at_least(1, rows), jnp.nan), cost, penalties)
+
+
+def _is_lost_in_rounding(y: Array, cost: Cost, penalty: Array | None) -> Array:
+    if not cost.of_one_channel.in_squared_units:
+        return scales.moves_by_round_off(y)
+    moves = jnp.abs(jnp.diff(y))
+    least_move = _SQUARING_MARGIN * jnp.sqrt(jnp.finfo(y.dtype).tiny)
+    underflows = jnp.any(moves > 0) & ~jnp.any(moves > least_move)
+    if penalty is None:
+        return underflows | scales.moves_by_round_off(y)
+    return underflows | ((penalty > 0) & scales.is_too_coarse(y, jnp.sqrt(penalty)))
+
+
+def _costed(gaps: Gaps, y: Array, cost: Cost, penalty: Array | None) -> Costed:
+    is_finite, is_lost = ~jnp.isinf(y).any(), _is_lost_in_rounding(y, cost, penalty)
+    cost, packed = cost.prepared(jnp.where(is_finite, y, jnp.nan))
+    is_inside = jnp.arange(y.shape[-1]) < gaps.size
+    valid = is_finite & ~is_lost & (jnp.isfinite(packed) | ~is_inside).all()
+    return Costed(jnp.where(valid & is_inside, packed, 0), cost, gaps, valid)
+
+
+def blank_stats(cost: Cost, like: Array) -> Any:
+    """Empty statistics for as many segments as `like` has entries."""
+    return jax.tree.map(lambda leaf: jnp.zeros_like(like) + leaf, cost.empty())
+
+
+def running_costs(cost: Cost, y: Array, restarts: Array, *, reverse: bool = False) -> Array:
+    """The cost of the points from the last restart up to each point. `restarts` is `[n]` or `[n, lanes]`."""
+    zeros = jnp.zeros_like(y, shape=restarts.shape[1:])
+    blank = blank_stats(cost, zeros), zeros
+
+    def step(carry: Any, point: tuple[Array, Array]) -> tuple[Any, Array]:
+        stats, count = jax.tree.map(lambda fresh, kept: jnp.where(point[1], fresh, kept), blank, carry)
+        stats = jax.tree.map(lambda leaf: (leaf + zeros).astype(y.dtype), cost.add(stats, point[0], count))
+        return (stats, count + 1), cost.score(stats, count + 1)
+
+    return long_scan(step, blank, (y.T, restarts), reverse=reverse)[1]
+
+
+def gains_under(costed: Costed) -> Array:
+    """The drop in cost from a change at each packed index."""
+    time, last = jnp.arange(costed.y.shape[-1]), costed.gaps.size - 1
+    before = running_costs(costed.cost, costed.y, time == 0)
+    after = running_costs(costed.cost, costed.y, time >= last, reverse=True)
+    return after[0] - jnp.roll(before, 1) - after

@@ -1,0 +1,120 @@
+"""How much better than a constant a change explains centred columns, under AR(1) noise."""
+
+from functools import partial
+from typing import Any
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.backend.batching import map_series
+from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.cpu.sequential import Sequential
+from jaxcp.backend.loops import long_scan
+from jaxcp.backend.reductions import SUM
+from jaxcp.masks import trace_back
+from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums
+from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
+from jaxcp.single.sieve import ar1_deviance, centred, inside
+from jaxcp.single.split import Search, scaled_split
+
+CHANGE_PENALTY = 2.5  # times log(n)
+HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
+HIGHEST_SINGLE_PHI = 0.98
+_MIN_SIZE = 3
+_SLOTS = 12
+_LONGEST_BY_PREFIX_SUMS = 384
+
+
+def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
+    def forwards(carry: tuple[Array, Array], point: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
+        total, count = jnp.where(point[1], 0, carry[0]) + point[0], jnp.where(point[1], 0, carry[1]) + 1
+        return (total, count), total / count
+
+    def backwards(mean: Array, point: tuple[Array, Array, Array]) -> tuple[Array, Array]:
+        mean = jnp.where(point[1] | (point[2] == size - 1), point[0], mean)
+        return mean, mean
+
+    zeros = jnp.zeros_like(z[0])
+    running = long_scan(forwards, (zeros, zeros), (z, is_change))[1]
+    return long_scan(
+        backwards, zeros, (running, jnp.roll(is_change, -1, 0), jnp.arange(len(z))), reverse=True
+    )[1]
+
+
+def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
+    """For each penalty, the number of each column's best changes and its means between them.
+
+    No search is retried: where rounding or a lack of slots tells, it does so on the resamples too.
+    """
+
+    def by_pruning(penalty: Array) -> Array:
+        return trace_back(
+            size, starts_by_stop(pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)[0], _MIN_SIZE)
+        )
+
+    def by_sums(penalty: Array) -> Array:
+        def column(pair: tuple[Array, Array]) -> Array:
+            return by_prefix_sums(Summed(pair[0], size, 0), pair[1], len(z), _MIN_SIZE, None)[0][0]
+
+        sums = Sequential.scores(lambda value: (value,), lambda _, total: total, padded_for_sums(z))
+        return map_series(column, (sums.T, penalty)).T
+
+    def fit(penalty: Array) -> tuple[Array, Array]:
+        is_change = (by_sums if len(z) <= _LONGEST_BY_PREFIX_SUMS else by_pruning)(penalty)
+        (count,) = Sequential.reduce(lambda flag: (flag.astype(z.dtype),), [SUM], is_change)
+        return count, _segment_means(z, is_change, size)
+
+    return fused(partial(lax.map, fit))(penalties)
+
+
+def _single_step(z: Array, size: Array, search: Search) -> Array:
+    """The two means of each column's best split; zeros if it has none."""
+
+    def best(z: Array, size: Array, search: Search) -> tuple[Array, Array]:
+        return Sequential.best(
+            lambda value: (jnp.where(value == value, value, 0), (value == value).astype(z.dtype)),
+            lambda value, total, count: search.gain(size, value == value, total, count),
+            z,
+            1 - 1e-6,
+        )
+
+    gain, location = fused(best)(jnp.where(inside(size, z), z, jnp.nan), size, search)
+    is_after = jnp.arange(len(z), dtype="int32")[:, None] >= location
+    total = jnp.where(is_after & (gain > 0), z, 0).sum(0)
+    return jnp.where(is_after, total / jnp.maximum(size - location, 1), -total / jnp.maximum(location, 1))
+
+
+def _projection(z: Array, shape: Array) -> Array:
+    return shape * (shape * z).sum(0) / jnp.maximum((shape * shape).sum(), 1e-30)
+
+
+def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
+    deviance = partial(ar1_deviance, size=size, total=(z * z).sum(0), highest=highest)
+    return deviance(z) - deviance(jnp.where(inside(size, z), z - fit, 0))
+
+
+def one_change(z: Array, size: Array, search: Search) -> Array:
+    """The evidence for the best split."""
+    if search.cost is not None:
+        return scaled_split(jnp.where(inside(size, z), z, jnp.nan).T, search, "sd").statistic
+    return _gain_of(_single_step(z, size, search), z, size, HIGHEST_SINGLE_PHI)
+
+
+def any_change(z: Array, size: Array, _: Any) -> Array:
+    """The evidence for the best of a split, a line, a parabola and two segmentations."""
+    count = jnp.maximum(size, 2).astype(z.dtype)
+    # Heavy tails make chance clusters, which short segments would fit.
+    kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, 1e-30)
+    penalty = CHANGE_PENALTY * jnp.log(count) * jnp.clip(kurtosis / 3, 1, 3) ** 0.9
+    time = centred(jnp.arange(len(z), dtype=z.dtype)[:, None] / count, size)
+    trend = _projection(z, time)
+    arch = trend + _projection(z, centred(time * time, size))  # a rise and fall, which counts as two changes
+    # Segmentations for the least and the most that the noise could be.
+    moves = jnp.where(inside(size - 1, z[1:]), jnp.diff(z, axis=0), 0)
+    variances = jnp.stack([(moves * moves).sum(0) / 2, (z * z).sum(0)]) / count
+
+    counts, fits = _segmented(z, size, penalty * variances)
+    fits = jnp.concatenate([fits, jnp.stack([_single_step(z, size, Search.checked(_MIN_SIZE)), trend, arch])])
+    extra_changes = jnp.pad(jnp.maximum(counts - 1, 0), ((0, 3), (0, 0))).at[-1].set(1)
+    gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), fits)
+    return (gains - penalty * extra_changes).max(0)

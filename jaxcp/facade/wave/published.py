@@ -1,0 +1,49 @@
+"""mmm-framework's rule: BOCD on each cell's contrast with the control."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from jaxcp.base.columns import standardise
+from jaxcp.bayes.filtering import bocd
+from jaxcp.facade.wave.panel import Panel
+
+
+def published_rule(
+    panel: Panel, hazard: float, threshold: float, fewest: int
+) -> tuple[dict[str, Any], list[Any]]:
+    """The report's fields by mmm-framework's rule, and the cells that it could not judge."""
+    members = (panel.cell == np.arange(len(panel.cells))[:, None]).astype(float)
+    counts = members @ np.isfinite(panel.y)
+    means = members @ np.nan_to_num(panel.y) / np.maximum(counts, 1)
+    contrasts = means - means[panel.control]
+    found = jax.device_get(bocd(standardise(contrasts)[0], hazard=hazard, threshold=threshold))
+    is_whole = (counts >= max(fewest, 1)).all(1)
+    varies = np.ptp(contrasts, axis=1) > 1e-12 * np.abs(means).max()
+    is_judged = is_whole & is_whole[panel.control] & found.valid & varies
+    judged = {panel.cells[index]: index for index in np.flatnonzero(is_judged)}
+    alarms = {
+        name: np.flatnonzero(found.is_alarm[index])
+        for name, index in judged.items()
+        if found.is_alarm[index].any()
+    }
+    onsets = [(name, alarm - 1) for name, at in alarms.items() for alarm in at]
+    first_onset = min((onset for _, onset in onsets), default=len(panel.periods))
+    blank = {"versus": panel.cells[panel.control], "until": None, "size": None, "p_value": None}
+    fields = {
+        "breaks": [{"cell": name, "onset": panel.periods[onset], **blank} for name, onset in onsets],
+        "contaminated_periods": panel.periods[first_onset:],
+        "cell_breaks": {name: [panel.periods[alarm] for alarm in at] for name, at in alarms.items()},
+        "n_series": len(judged),
+        "_traces": {name: found.cp_prob[index].tolist() for name, index in judged.items()}.copy,
+        "_series": {name: contrasts[index] for name, index in judged.items()},
+    }
+    return fields, [
+        name for index, name in enumerate(panel.cells) if name not in judged and index != panel.control
+    ]
+
+
+def published_traces(panel: Panel, hazard: float, threshold: float, fewest: int) -> dict[Any, list[float]]:
+    """Only the rule's `cp_prob` for each cell."""
+    return published_rule(panel, hazard, threshold, fewest)[0]["_traces"]()

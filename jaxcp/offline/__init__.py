@@ -1,1 +1,0 @@
-"""Detectors that see the whole series."""

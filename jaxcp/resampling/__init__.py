@@ -1,1 +1,0 @@
-"""Tests whose null distribution comes from the series itself."""

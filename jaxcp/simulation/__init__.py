@@ -1,0 +1,1 @@
+"""Monte Carlo: calibration, sweeps and comparisons, with their checkpoints."""

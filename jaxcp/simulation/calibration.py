@@ -1,0 +1,159 @@
+"""Thresholds with a chosen false-positive rate."""
+
+import math
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from jax.sharding import Mesh, get_abstract_mesh
+from jaxtyping import ArrayLike
+
+from jaxcp.backend import devices
+from jaxcp.backend.entry import entry_point
+from jaxcp.backend.schedules import LANES
+from jaxcp.backend.snapshots import Reader
+from jaxcp.base import checks
+from jaxcp.base.callables import HostKey, Traceable, apply_statistic
+from jaxcp.base.pytrees import Pytree
+from jaxcp.noise import Noise, draw
+
+BRACKET_SDS = 2  # how far on each side of a threshold its slope is measured
+
+
+class Calibration(NamedTuple):
+    """A threshold, and how well the simulation fixes it."""
+
+    threshold: Array
+    """Detect when the statistic is above it."""
+    std_error: Array
+    num_invalid: Array
+    """Null series whose statistic was NaN. They are left out."""
+    valid: Array
+    """Whether enough null series remained."""
+
+
+def block_size(n: int) -> int:
+    """How many series of length `n` are drawn from one key. Changing it changes every seeded result."""
+    if n > 2**14:
+        return max(1, 2**20 // n)
+    return LANES * min(max(2**18 // (n * LANES), 1), 16)
+
+
+def tail_ranks(alpha: Any, count: Any) -> tuple[Any, Any, Any]:
+    """Ranks from the top, 1 first: the threshold's between two that bracket it. Also the host's formula.
+
+    A fresh null exceeds the value of rank r with probability `r / (count + 1)`.
+    """
+    rank = alpha * (count + 1) * (1 + 2e-7) // 1
+    reach = -(-BRACKET_SDS * rank_sd(alpha, count) // 1)
+    return rank - reach, rank, rank + reach
+
+
+def rank_sd(alpha: Any, count: Any) -> Any:
+    """The standard deviation of the number of nulls above the true threshold."""
+    return (count * alpha * (1 - alpha)) ** 0.5
+
+
+def check_enough_nulls(alpha: Any, **options: int) -> None:
+    """Refuse a simulation too small to have a `1 - alpha` quantile."""
+    for name, count in options.items():
+        checks.check_static_count(minimum=2, **{name: count})
+        if not isinstance(alpha, jax.core.Tracer) and tail_ranks(float(alpha), count)[1] < 1:
+            needed = math.ceil(1 / alpha) - 1
+            raise ValueError(f"{name} must be at least {needed} for alpha={alpha}, got {count}")
+
+
+@entry_point
+def calibrate(
+    key: Array,
+    statistic: Callable[[Array], Any],
+    noise: Noise,
+    n: int,
+    *,
+    alpha: ArrayLike = 0.05,
+    num_samples: int = 20_000,
+    mesh: Mesh | None = None,
+) -> Calibration:
+    """Find the threshold that a statistic exceeds on a share `alpha` of series with no change.
+
+    Args:
+        key: A random key.
+        statistic: A function of a series. It returns a number, or a result with a `.statistic`.
+        noise: A function `(key, shape)`, such as `noise.gaussian()`.
+        n: The length of the series.
+        alpha: The false-positive rate.
+        num_samples: How many null series to simulate. Only one block of them is in memory at a time.
+        mesh: The devices to use. By default all, or the current one inside `jit` and the like.
+    """
+    checks.check_callable("of a series", statistic=statistic)
+    checks.check_noise(noise=noise)
+    checks.check_static_count(n=n)
+    checks.PROBABILITY.check_scalar(alpha=alpha)
+    check_enough_nulls(alpha, num_samples=num_samples)
+    key, size, reader = checks.as_key(key), min(block_size(n), num_samples), Reader()
+    nulls = reader.snapshot(_Nulls(statistic, noise, size, n), key, np.zeros((), "int32"))
+    source = Traceable.of((nulls, size))
+    if nulls.fingerprint.has_tracers or _is_transformed(key, source, alpha):
+        mesh = None if mesh is None else devices.flat_mesh(mesh)
+        return _upper_quantile(_nulls_at_once(key, source, num_samples, mesh), alpha)
+    return _upper_quantile(
+        _nulls_in_chunks(HostKey.of(key), source, num_samples, devices.flat_mesh(mesh)), alpha
+    )
+
+
+class _Nulls(Pytree):
+    """The statistics of one block of null series."""
+
+    statistic: Callable[[Array], Any]
+    noise: Noise
+    size: int
+    n: int
+
+    def __call__(self, key: Array, index: Array) -> Array:
+        series = draw(self.noise, jax.random.fold_in(key, index), (self.size, self.n))
+        return apply_statistic(self.statistic, series)
+
+
+def _is_transformed(*arguments: Any) -> bool:
+    leaves = [jnp.zeros(()) + 0, *jax.tree.leaves(arguments)]
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not get_abstract_mesh().empty
+
+
+def _null_block(shared: tuple[Array | HostKey, Traceable], index: Array) -> Array:
+    key = shared[0].key if isinstance(shared[0], HostKey) else shared[0]
+    nulls, _ = shared[1].value
+    return nulls(key, index)
+
+
+def _nulls_at_once(key: Array, source: Traceable, count: int, mesh: Mesh | None) -> Array:
+    num_devices = 1 if mesh is None else mesh.size
+    blocks = jnp.arange(math.ceil(count / source.value[1] / num_devices) * num_devices)
+    return devices.map_blocks(_null_block, mesh, (key, source), blocks).ravel()[:count]
+
+
+def _nulls_in_chunks(key: HostKey, source: Traceable, count: int, mesh: Mesh) -> np.ndarray:
+    """The same values, from all cores, and on the host: results tied to a mesh could not meet other arrays."""
+    num_blocks = math.ceil(count / source.value[1])
+    offsets = np.arange(devices.blocks_per_chunk(mesh, num_blocks), dtype=np.int32)
+
+    def simulate(first: int) -> np.ndarray:
+        blocks = devices.scatter(mesh, offsets + first)
+        return np.asarray(devices.map_blocks(_null_block, mesh, (key, source), blocks)).ravel()
+
+    firsts = range(0, num_blocks, len(offsets))
+    return np.concatenate(list(devices.on_threads(simulate, firsts, devices.num_threads(mesh))))[:count]
+
+
+@jax.jit
+def _upper_quantile(values: Array, alpha: Array) -> Calibration:
+    count = jnp.sum(values == values, dtype="int32")
+    ranks = jnp.stack(tail_ranks(alpha, count)).astype("int32")
+    valid = checks.PROBABILITY.holds(alpha) & (ranks[1] >= 1)
+    ranks = jnp.clip(ranks, 1, count)
+    high, threshold, low = jnp.sort(values, stable=False)[count - ranks]  # NaN sorts last
+    std_error = (high - low) / (ranks[2] - ranks[0]) * rank_sd(alpha, count)
+    blank = jnp.where(valid, 1, jnp.nan).astype(values.dtype)
+    return Calibration(threshold * blank, std_error.astype(values.dtype) * blank, len(values) - count, valid)

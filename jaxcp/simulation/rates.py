@@ -1,0 +1,94 @@
+"""Thresholds and detection rates from streams of outcomes, with their joint sampling error."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from jaxcp.simulation.calibration import rank_sd, tail_ranks
+from jaxcp.simulation.checkpoint import Outcomes, Totals
+
+METRICS = "fpr", "power", "power_anywhere"
+
+
+class Thresholds(NamedTuple):
+    """One threshold for each detector; NaN for one that keeps its own decision."""
+
+    levels: np.ndarray  # [3, detectors]: a higher value, the threshold and a lower value
+    std_error: np.ndarray
+    rate_gap: np.ndarray  # the share of nulls between the outer levels
+    covariance: np.ndarray  # [detectors, detectors], of the thresholds' true false-positive rates
+
+    @classmethod
+    def unset(cls, count: int) -> "Thresholds":
+        return cls(
+            np.full((3, count), np.nan), np.full(count, np.nan), np.ones(count), np.zeros((count, count))
+        )
+
+
+def absorb_tail(alpha: float, num_nulls: int, totals: Totals, outcomes: Outcomes, first: int) -> None:
+    """Keep each detector's largest null statistics and their indices; the rest can't affect a threshold."""
+    statistics = np.where(outcomes["valid"], outcomes["statistic"], np.nan).T
+    needed = min(int(tail_ranks(alpha, num_nulls)[2]) + 1, num_nulls)
+    if not totals:
+        shape = len(statistics), 2 * needed
+        totals.update(values=np.full(shape, -np.inf, statistics.dtype), indices=np.full(shape, -1, np.int32))
+        totals.update(
+            floor=np.full(shape[0], -np.inf), used=np.zeros(shape[0], int), count=np.zeros(shape[0], int)
+        )
+    totals["count"] += (statistics == statistics).sum(1)
+    for detector, fresh in enumerate(statistics):
+        (rising,) = np.nonzero(fresh > totals["floor"][detector])
+        values, indices, used = fresh[rising], first + rising, totals["used"][detector]
+        if used + len(values) > 2 * needed:
+            values = np.concatenate([totals["values"][detector, :used], values])
+            indices = np.concatenate([totals["indices"][detector, :used], indices])
+            top = np.argpartition(values, -needed)[-needed:]
+            values, indices, used = values[top], indices[top], 0
+            totals["floor"][detector], totals["values"][detector] = values.min(), -np.inf
+        totals["values"][detector, used : used + len(values)] = values
+        totals["indices"][detector, used : used + len(values)] = indices
+        totals["used"][detector] = used + len(values)
+
+
+def thresholds_from(totals: Totals, alpha: float, is_calibrated: np.ndarray) -> Thresholds:
+    """Read the thresholds off the kept tails."""
+    found = Thresholds.unset(len(is_calibrated))
+    exceeding = {}
+    for detector in np.flatnonzero(is_calibrated):
+        count, values = int(totals["count"][detector]), totals["values"][detector]
+        if tail_ranks(alpha, count)[1] < 1:
+            continue
+        ranks = np.clip(tail_ranks(alpha, count), 1, count).astype(int)
+        high, threshold, low = found.levels[:, detector] = np.sort(values)[-ranks]
+        found.rate_gap[detector] = max(ranks[2] - ranks[0], 1) / count
+        found.std_error[detector] = (high - low) / found.rate_gap[detector] * rank_sd(alpha, count) / count
+        exceeding[detector] = totals["indices"][detector, values >= threshold] if high > low else np.array([])
+    for a, of_a in exceeding.items():
+        for b, of_b in exceeding.items():
+            count = max(totals["count"][a], totals["count"][b])
+            both = len(np.intersect1d(of_a, of_b, assume_unique=True))
+            found.covariance[a, b] = (both / count - len(of_a) * len(of_b) / count**2) / count
+    return found
+
+
+def count_hits(totals: Totals, name: str, hits: np.ndarray, valid: np.ndarray) -> None:
+    """Add `hits[3 levels, reps, detectors]` to the totals, with the cross-products that pairing needs."""
+    both = np.concatenate([hits[1] & valid, valid], axis=1).astype(np.float64)
+    totals[f"{name}/products"] = totals.get(f"{name}/products", 0) + both.T @ both
+    totals[f"{name}/hits"] = totals.get(f"{name}/hits", 0) + (hits & valid).sum(1)
+
+
+def rates_from(totals: Totals, name: str, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray]:
+    """Each detector's rate among its valid series, and the covariance of those rates.
+
+    The covariance adds two independent parts: the series that were scored, and, by the delta method, the
+    nulls that set the thresholds.
+    """
+    products, hits = totals[f"{name}/products"], totals[f"{name}/hits"]
+    size = hits.shape[1]
+    valid = np.diag(products)[size:]
+    high, rate, low = hits / np.maximum(valid, 1)
+    residual = np.concatenate([np.eye(size), -np.diag(rate)]) / np.maximum(valid, 1)
+    slope = (low - high) / thresholds.rate_gap
+    covariance = residual.T @ products @ residual + np.outer(slope, slope) * thresholds.covariance
+    return np.where(valid > 0, rate, np.nan), covariance

@@ -1,0 +1,81 @@
+"""Draw the series of a comparison, and run its detectors on them."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jax.sharding import Mesh
+
+from jaxcp.backend import devices
+from jaxcp.backend.snapshots import Snapshot
+from jaxcp.base.callables import HostKey, Traceable
+from jaxcp.base.pytrees import Pytree
+from jaxcp.base.random import derive_key
+from jaxcp.noise import draw
+from jaxcp.simulation.calibration import block_size
+
+
+class Verdict(Pytree):
+    """Any detector as a function from a key and one series to the four outcomes that are scored."""
+
+    detector: Callable[..., Any]
+    takes_key: bool
+
+    def __call__(self, key: Array, series: Array) -> dict[str, Array]:
+        result = self.detector(key, series) if self.takes_key else self.detector(series)
+        statistic = getattr(result, "statistic", result if isinstance(result, Array) else None)
+        if statistic is None and not hasattr(result, "detected"):
+            raise ValueError(f"detectors must return a result with .statistic, got {type(result).__name__}")
+        if jnp.shape(statistic := 0.0 if statistic is None else statistic) != ():
+            raise ValueError(f"detectors must give one statistic a series, got shape {jnp.shape(statistic)}")
+        return {
+            "statistic": jnp.asarray(statistic, series.dtype),
+            "location": jnp.asarray(getattr(result, "location", -1), "int32"),
+            "detected": jnp.asarray(getattr(result, "detected", -1), "int8"),
+            "valid": jnp.logical_and(getattr(result, "valid", True), statistic == statistic),
+        }
+
+
+def simulate_chunk(
+    mesh: Mesh,
+    key: HostKey,
+    verdicts: list[Snapshot],
+    n: int,
+    width: int,
+    onset: int,
+    noise: Snapshot,
+    stream: int,
+    shift: float | None,
+    firsts: Array,
+) -> dict[str, Array]:
+    # Two programs, so that a detector compiles once for all noises, and a noise once for all detectors.
+    detectors = Traceable.of(verdicts)
+    shared = key, stream, n, Traceable.of((noise, width))
+    blocks = devices.map_blocks(_draw_block, mesh, shared, firsts, gather=False)
+    outcomes = devices.map_blocks(_detect_block, mesh, (detectors, n, onset, 0.0), blocks)
+    if shift is not None:
+        shifted = devices.map_blocks(_detect_block, mesh, (detectors, n, onset, float(shift)), blocks)
+        outcomes |= {f"shifted {name}": values for name, values in shifted.items()}
+    return outcomes
+
+
+def _draw_block(shared: tuple[HostKey, Array, Array, Traceable], first: Array) -> tuple[Array, Array]:
+    host_key, stream, n, source = shared
+    noise, width = source.value
+    keys = jax.vmap(derive_key, (None, 0, None))(host_key.key, 4 * n + 2 * stream + jnp.arange(2), first)
+    noise_key, detector_key = keys
+    return detector_key, draw(noise, noise_key, (block_size(width), width))
+
+
+def _detect_block(
+    shared: tuple[Traceable, Array, Array, Array], block: tuple[Array, Array]
+) -> dict[str, Array]:
+    (detectors, n, onset, shift), (key, noise) = shared, block
+    time = jnp.arange(noise.shape[-1])
+    y = noise + jnp.where(time < n, jnp.where(time >= onset, shift, 0), jnp.nan).astype(noise.dtype)
+
+    outcomes = [jax.vmap(partial(verdict, key))(y) for verdict in detectors.value]
+    return jax.tree.map(lambda *columns: jnp.stack(columns, -1), *outcomes)

@@ -1,1 +1,0 @@
-"""Monte Carlo sweeps in chunks, over devices, with checkpoints."""

@@ -8,13 +8,12 @@ import dataclasses
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.entry import entry_point, holds_users_code
 from jaxcp.backend.loops import decaying_sums
@@ -33,7 +32,7 @@ _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7)
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Noise:
     sampler: Callable[..., Array] = dataclasses.field(metadata={"static": True})
-    parameters: dict[str, Any]
+    parameters: dict[str, PyTree]
 
     @entry_point
     def __call__(self, key: Array, shape: int | Sequence[int]) -> Array:
@@ -98,18 +97,18 @@ def _polar(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:
     """A chi-squared draw with two degrees of freedom, and the sine of a uniform angle."""
     radial, angular = map(unit_interval, random_words(key, shape))
     angle = (angular - 0.5) * np.pi
-    # The series is good to 1e-9 here, and vectorises where XLA's sine does not.
+    # The series is good to 1e-9 here, and cheaper than a sine for all angles.
     sine = angle * polynomial(_SINE_SERIES, angle * angle)
     return -2 * jnp.log(radial), sine
 
 
 def _gaussian(key: Array, shape: tuple[int, ...]) -> Array:
-    chi_squared, sine = _polar(key, shape)  # Box and Muller
+    chi_squared, sine = _polar(key, shape)  # Box and Muller (1958)
     return jnp.sqrt(chi_squared) * sine
 
 
 def _student_t(key: Array, shape: tuple[int, ...], df: Array) -> Array:
-    chi_squared, sine = _polar(key, shape)  # Bailey's form needs no rejection loop
+    chi_squared, sine = _polar(key, shape)  # Bailey's (1994) form needs no rejection loop
     return jnp.sqrt((df - 2) * jnp.expm1(chi_squared / df)) * sine * _one_or_nan(_DEGREES.holds(df))
 
 
@@ -134,9 +133,8 @@ def _autoregression(phi: Array, innovations: Array) -> Array:
     shocks = jnp.moveaxis(innovations, -1, 0)
     if not shocks.size:
         return innovations
-    weights = jnp.where(jnp.arange(len(shocks)) == 0, 1, jnp.sqrt(1 - phi**2)) * _one_or_nan(
-        _STATIONARY.holds(phi)
-    )
+    is_first = jnp.arange(len(shocks)) == 0  # it stands for the whole past, so the series starts stationary
+    weights = jnp.where(is_first, 1, jnp.sqrt(1 - phi**2)) * _one_or_nan(_STATIONARY.holds(phi))
     terms = (shocks.T * weights.astype(shocks.dtype)).T
     return jnp.moveaxis(decaying_sums(jnp.asarray(phi, shocks.dtype), terms), 0, -1)
 

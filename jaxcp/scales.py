@@ -2,14 +2,14 @@
 
 import math
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
-from jaxcp.backend.batching import over_rows
+from jaxcp.backend.batching import on_flat_batch
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.reductions import MAX, MIN, SUM, TALLY
 from jaxcp.backend.schedules import Schedule, run_kernel
@@ -17,6 +17,7 @@ from jaxcp.base.arrays import at_least
 from jaxcp.base.gaps import pack_rows
 from jaxcp.base.precision import centred
 from jaxcp.base.special import ordered_bits
+from jaxcp.base.types import AnyArray, Number
 
 MAD_TO_SD = 1.4826
 MEDIAN_WINDOW = 5
@@ -97,13 +98,18 @@ def is_too_coarse(y: Array, scale: Array) -> Array:
     return jnp.sum(is_coarse) >= _FEWEST_COARSE_MOVES
 
 
-def resolves(level: Array, scale: Array) -> Array:
+def resolves(level: Array, scale: Number) -> Array:
     """Whether floats near `level` lie close enough to show noise of this scale."""
     return _SPACINGS_IN_A_SCALE * jnp.finfo(level.dtype).eps * jnp.abs(level) <= scale
 
 
-def moments_kernel(schedule: Schedule, y: Array, _: Any = ()) -> Moments:
-    """The corrected two-pass mean and standard deviation of one series."""
+def resolves_near(level: Array, x: Array, scale: Number) -> Array:
+    """Whether a point can be judged against a level. One far from a small level is a change, however coarse."""
+    return resolves(jnp.minimum(abs(level), abs(x)), scale)
+
+
+def moments_kernel(schedule: Schedule, y: Array, _: object = ()) -> Moments:
+    """The corrected two-pass mean and standard deviation of one series (Chan, Golub and LeVeque, 1983)."""
 
     def first_pass(value: Array) -> tuple[Array, ...]:
         seen = value == value
@@ -127,7 +133,7 @@ def moments_kernel(schedule: Schedule, y: Array, _: Any = ()) -> Moments:
     return rough._replace(residual=total / size, sd=sd)
 
 
-def spread_kernel(schedule: Schedule, y: Array, _: Any = ()) -> Spread:
+def spread_kernel(schedule: Schedule, y: Array, _: object = ()) -> Spread:
     """The median and scaled MAD of one series; NaN if it is empty or holds an infinity."""
     count, low, high = schedule.reduce(
         lambda value: ((value == value).astype("int32"), *_for_extremes(value)),
@@ -223,7 +229,7 @@ def _noise_sd(y: Array) -> Array:
         steps = jnp.diff(jnp.where(jnp.isinf(packed), 0, packed))
         return jnp.where(is_usable, jax.vmap(_sd_of_steps)(steps) / math.sqrt(2), jnp.nan)
 
-    return over_rows(of_rows, y.shape[:-1], at_least(2, y))
+    return on_flat_batch(of_rows, y.shape[:-1], at_least(2, y), fold_vmap=False)
 
 
 def _sd_of_steps(steps: Array) -> Array:
@@ -253,12 +259,19 @@ def quietest_variance(x: Array) -> Array:
     return jnp.min(jnp.where(is_whole & (squares > 0), squares, jnp.inf)) / (2 * _QUIET_MOVES)
 
 
-def running_medians(z: Any) -> Any:
+def running_medians(z: AnyArray) -> AnyArray:
     """The median of each five neighbours along the first axis. It takes JAX's or NumPy's arrays."""
     xp = z.__array_namespace__()
     a, b, c, d, e = (z[shift : len(z) - MEDIAN_WINDOW + 1 + shift] for shift in range(MEDIAN_WINDOW))
     low, high = xp.maximum(xp.minimum(a, b), xp.minimum(c, d)), xp.minimum(xp.maximum(a, b), xp.maximum(c, d))
     return xp.clip(e, xp.minimum(low, high), xp.maximum(low, high))
+
+
+def nearest_medians(z: AnyArray, size: Array | int) -> AnyArray:
+    """For each of the first `size` points, the median of the five around it, or of the nearest five."""
+    xp = z.__array_namespace__()
+    last_window = xp.maximum(size - MEDIAN_WINDOW, 0)
+    return running_medians(z)[xp.clip(xp.arange(len(z)) - MEDIAN_WINDOW // 2, 0, last_window)]
 
 
 def noise_variance(x: Array) -> tuple[Array, Array]:
@@ -269,11 +282,11 @@ def noise_variance(x: Array) -> tuple[Array, Array]:
     """
     steps = jnp.diff(x, append=jnp.nan)
     jumps = jnp.where(exceeds_round_off(abs(steps), x), abs(steps), jnp.nan)
-    (centre, _, jump), (mad, step_mad, _) = spread(jnp.stack([x, steps, jumps]))
+    medians, mads = spread(jnp.stack([x, steps, jumps]))
+    centre, typical_jump, value_mad, step_mad = medians[0], medians[2], mads[0], mads[1]
     is_tied = ~exceeds_round_off(step_mad / 2, centre)
     is_short = jnp.sum(x == x) < 3
-    rounding = jnp.where(is_tied & ~is_short, jump**2 / 12, 0)
-    variance = jnp.where(
-        is_short, mad**2, jnp.where(is_tied, jnp.nanvar(steps, ddof=1), step_mad**2) / 2 + rounding
-    )
+    rounding = jnp.where(is_tied & ~is_short, typical_jump**2 / 12, 0)  # Sheppard's correction
+    step_variance = jnp.where(is_tied, jnp.nanvar(steps, ddof=1), step_mad**2)
+    variance = jnp.where(is_short, value_mad**2, step_variance / 2 + rounding)
     return jnp.where(exceeds_round_off(jnp.sqrt(variance), centre), variance, jnp.nan), rounding

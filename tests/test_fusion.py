@@ -5,10 +5,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
-from jaxcp.backend.loops import long_scan
 
 import jaxcp
 from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.loops import long_scan
 
 
 def power(x, *ignored):

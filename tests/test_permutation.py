@@ -5,10 +5,10 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 import scipy.stats
-from jaxcp.backend.arithmetic import share_of
-from jaxcp.backend.shuffles import permutations
 
 import jaxcp
+from jaxcp.backend.arithmetic import share_of
+from jaxcp.backend.shuffles import permutations
 from tests.helpers import KEY, brute_gains
 
 

@@ -10,18 +10,20 @@ from functools import partial
 from typing import Any, TypeVar
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax import lax
-from jax.sharding import Mesh, NamedSharding, PartitionSpec
+from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
+from jaxtyping import PyTree
 
+from jaxcp.backend import tuning
+from jaxcp.backend.cpu.fusion import is_fusing
+from jaxcp.backend.platforms import by_platform
 from jaxcp.base.arrays import num_rows
 
 Result = TypeVar("Result")
 
 _AXIS = "blocks"
-_BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
-_BLOCKS_PER_GPU = 256  # a block is sized for a CPU's cache; a GPU needs many at once to be busy
-
 # A caller's `with` block does not reach other threads, which would then compile another program.
 _THREAD_SETTINGS: tuple[Any, ...] = (
     jax.enable_x64,
@@ -44,14 +46,25 @@ def _is_cpu(mesh: Mesh) -> bool:
     return mesh.devices.flat[0].platform == "cpu"
 
 
+def describe_tracing(mesh: Mesh) -> str:
+    """All outside jaxcp's source that shapes a trace or its draws on these devices."""
+    return f"JAX {jax.__version__} on {mesh.devices.flat[0].platform}{', fusing' if is_fusing() else ''}"
+
+
+def replications_side_by_side(largest_array: int) -> int:
+    """How many replications can run at once with their largest array still in the cache."""
+    fitting = max(1, tuning.SWEEP_BLOCK_ELEMENTS // largest_array)
+    return min(tuning.WIDEST_SWEEP_BLOCK, 2 ** int(math.log2(fitting)))
+
+
 def blocks_per_chunk(mesh: Mesh, total: int, wanted: int | None = None) -> int:
     """How many of `total` blocks to run in one call: the same number on each device, and about `wanted` in all."""
     if wanted is not None:
         each = wanted // mesh.size
     elif _is_cpu(mesh):
-        each = 1 if mesh.size == 1 else _BLOCKS_PER_CPU
+        each = 1 if mesh.size == 1 else tuning.BLOCKS_PER_CPU
     else:
-        each = _BLOCKS_PER_GPU
+        each = tuning.BLOCKS_PER_GPU
     return mesh.size * max(1, min(each, math.ceil(total / mesh.size)))
 
 
@@ -92,21 +105,27 @@ def scatter(mesh: Mesh, blocks: np.ndarray) -> jax.Array:
 
 @partial(jax.jit, static_argnames=("function", "mesh", "gather"))
 def map_blocks(
-    function: Callable[[Any, Any], Any], mesh: Mesh | None, shared: Any, blocks: Any, gather: bool = True
-) -> Any:
+    function: Callable[[PyTree, PyTree], Result],
+    mesh: Mesh | None,
+    shared: PyTree,
+    blocks: PyTree,
+    gather: bool = True,
+) -> Result:
     """`function(shared, block)` for each entry of `blocks`, whose length is a multiple of the mesh's.
 
     With `gather`, every device and so every process gets all the results.
     """
-    on_cpu = jax.default_backend() == "cpu" if mesh is None else _is_cpu(mesh)
     is_spread = mesh is not None and mesh.size > 1
 
-    def on_device(shared: Any, blocks: Any) -> Any:
+    def on_device(shared: PyTree, blocks: PyTree) -> Result:
         one = partial(function, shared)
+        in_turn, side_by_side = partial(lax.map, one), partial(lax.map, one, batch_size=tuning.BLOCKS_PER_GPU)
         if num_rows(blocks) == 1:
             results = jax.tree.map(lambda leaf: leaf[None], one(jax.tree.map(lambda leaf: leaf[0], blocks)))
-        else:
-            results = lax.map(one, blocks, batch_size=None if on_cpu else _BLOCKS_PER_GPU)
+        elif mesh is None:
+            results = by_platform(blocks, cpu=in_turn, gpu=side_by_side)
+        else:  # the mesh says what is being compiled for, so one branch is traced
+            results = in_turn(blocks) if _is_cpu(mesh) else side_by_side(blocks)
         return lax.all_gather(results, _AXIS, tiled=True) if gather and is_spread else results
 
     if not is_spread:
@@ -116,3 +135,9 @@ def map_blocks(
     return jax.shard_map(
         on_device, mesh=mesh, in_specs=(whole, split), out_specs=whole if gather else split, check_vma=False
     )(shared, blocks)
+
+
+def is_inside_a_transformation(*arguments: PyTree) -> bool:
+    """Whether JAX is tracing, so that work can't be sent to other threads and gathered on the host."""
+    leaves = [jnp.zeros(()) + 0, *jax.tree.leaves(arguments)]
+    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not get_abstract_mesh().empty

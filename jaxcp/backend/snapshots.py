@@ -9,17 +9,20 @@ import hashlib
 import re
 import weakref
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax import Array
 from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import sequential_vmap
-from jax.extend.core import ClosedJaxpr, JaxprEqn, Literal, jaxpr_as_fun
+from jaxtyping import PyTree
 
 from jaxcp.backend.entry import reading
 from jaxcp.base.callables import Traceable, hashable
+
+if TYPE_CHECKING:
+    from jax.extend.core import JaxprEqn
 
 _ADDRESS = re.compile(r" at 0x[0-9a-fA-F]+")
 _REVISED = "jaxcp revised: "
@@ -32,7 +35,7 @@ class Fingerprint:
     """What a trace computes."""
 
     digest: str  # the same in any process, for one build of JAX and jaxcp
-    unreadable: tuple[Any, ...]  # host callbacks and closed-over tracers, which count by identity
+    unreadable: tuple[object, ...]  # host callbacks and closed-over tracers, which count by identity
     revisions: frozenset[str]  # see `revised`
     largest_array: int
     has_constants: bool
@@ -45,11 +48,11 @@ class Fingerprint:
 class Snapshot:
     """A function as it was when `Reader.snapshot` saw it. Call it as you would the function."""
 
-    function: Callable[..., Any]
+    function: Callable[..., PyTree]
     fingerprint: Fingerprint = dataclasses.field(metadata={"static": True})
 
-    def __call__(self, *args: Any) -> Any:
-        def call(*mapped: Any) -> Any:
+    def __call__(self, *args: PyTree) -> PyTree:
+        def call(*mapped: PyTree) -> PyTree:
             with reading(object()):
                 if self.fingerprint.has_constants:
                     return _call_on_copies(self.function, mapped)
@@ -66,7 +69,7 @@ class Snapshot:
         return _digest([self.fingerprint.digest, *numbers])
 
 
-def _call_on_copies(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+def _call_on_copies(function: Callable[..., PyTree], args: PyTree) -> PyTree:
     """`function(*args)`, in a trace that holds only copies of the NumPy arrays that it closes over.
 
     JAX remembers a float64 array's float32 form for as long as any trace holds that, and so would miss an edit
@@ -77,7 +80,7 @@ def _call_on_copies(function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
         arguments
     )
     copies = [value if isinstance(value, Array) else np.array(value) for value in traced.consts]
-    results = jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, copies))(*jax.tree.leaves(arguments))
+    results = jax.core.eval_jaxpr(traced.jaxpr, copies, *jax.tree.leaves(arguments))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
@@ -88,7 +91,7 @@ class Reader:
         self._moment = object()
         self._call = jax.jit(lambda call: call.value[0](*call.value[1:]))
 
-    def snapshot(self, function: Callable[..., Any], *args: Any) -> Snapshot:
+    def snapshot(self, function: Callable[..., PyTree], *args: PyTree) -> Snapshot:
         """Trace `function(*args)`. Of floats and arrays among `args`, only the types matter."""
         call = Traceable.of((function, *args))
         with reading(self._moment):
@@ -104,7 +107,7 @@ def revised(value: Array, name: str) -> Array:
     return checkpoint_name(value, _REVISED + name)
 
 
-_known: "weakref.WeakKeyDictionary[Any, Fingerprint]" = weakref.WeakKeyDictionary()
+_known: "weakref.WeakKeyDictionary[object, Fingerprint]" = weakref.WeakKeyDictionary()
 
 
 def _fingerprint(jaxpr: Any) -> Fingerprint:
@@ -117,9 +120,9 @@ class _Transcript:
     """Spells a trace out, constants included, which JAX's own printing leaves out."""
 
     def __init__(self) -> None:
-        self._numbers: dict[Any, int] = {}
+        self._numbers: dict[object, int] = {}
         self._inner: list[Fingerprint] = []
-        self._callbacks: list[Any] = []
+        self._callbacks: list[object] = []
 
     def of(self, jaxpr: Any) -> Fingerprint:
         constants = getattr(jaxpr, "consts", ())
@@ -141,14 +144,14 @@ class _Transcript:
             or any(inner.draws_depend_on_batch for inner in self._inner),
         )
 
-    def _operation(self, equation: JaxprEqn) -> str:
+    def _operation(self, equation: "JaxprEqn") -> str:
         if "callback" in equation.params:
             self._callbacks.append(hashable(equation.params["callback"]))
         parameters = sorted(item for item in equation.params.items() if item[0] not in _LABELS)
         return self._text([equation.primitive.name, parameters, equation.invars, equation.outvars])
 
     def _text(self, value: Any) -> str:
-        if isinstance(value, Literal):
+        if hasattr(value, "val"):  # a literal
             return f"{value.aval}={_array_text(value.val)}"
         if isinstance(value, np.ndarray | Array):
             return _array_text(value)
@@ -164,14 +167,14 @@ class _Transcript:
         return _ADDRESS.sub("", repr(value))
 
 
-def _draws_depend_on_batch(equation: JaxprEqn) -> bool:
+def _draws_depend_on_batch(equation: "JaxprEqn") -> bool:
     """Under `vmap`, JAX's `rbg` generators draw the whole batch from its first key."""
     if equation.primitive.name not in ("random_bits", "random_split", "random_fold_in"):
         return False
     return "rbg" in str(equation.invars[0].aval.dtype)  # type: ignore[attr-defined]
 
 
-def _array_text(value: Any) -> str:
+def _array_text(value: object) -> str:
     if value is None:
         return ""
     if isinstance(value, Array) and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key):

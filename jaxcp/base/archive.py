@@ -11,6 +11,8 @@ import numpy as np
 
 _HEADER = "__header__"
 
+Header = dict[str, Any]  # JSON
+
 
 class Format(NamedTuple):
     """What a file holds, and the newest layout of it that this release knows."""
@@ -19,7 +21,7 @@ class Format(NamedTuple):
     version: int
 
 
-def write(path: Path, kind: Format, header: dict[str, Any], arrays: dict[str, np.ndarray]) -> None:
+def write(path: Path, kind: Format, header: Header, arrays: dict[str, np.ndarray]) -> None:
     """Write beside `path` and then rename, so that a kill at any moment leaves a whole file."""
     text = json.dumps({"format": kind.name, "version": kind.version, "arrays": sorted(arrays), **header})
     entries: dict[str, Any] = {_HEADER: np.array(text), **arrays}
@@ -35,7 +37,7 @@ def write(path: Path, kind: Format, header: dict[str, Any], arrays: dict[str, np
         partial.unlink(missing_ok=True)
 
 
-def read(path: Path, kind: Format) -> tuple[dict[str, Any], dict[str, np.ndarray]]:
+def read(path: Path, kind: Format) -> tuple[Header, dict[str, np.ndarray]]:
     """The header and arrays. The archive's checksums reveal damage."""
     if path.is_dir():
         raise ValueError(f"{path} is a folder, but a {kind.name} is a file")

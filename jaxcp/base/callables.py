@@ -2,17 +2,20 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import Any
 
 import jax
 import numpy as np
 from jax import Array
+from jax.tree_util import PyTreeDef
+from jaxtyping import PyTree
+
+Statistic = Callable[[Array], PyTree]  # one series -> a number, or a result with a `.statistic`
 
 
 class _ByIdentity:
     """Lets an unhashable value be a static argument."""
 
-    def __init__(self, value: Any) -> None:
+    def __init__(self, value: object) -> None:
         self.value = value
 
     def __hash__(self) -> int:
@@ -27,19 +30,19 @@ class _ByIdentity:
 class Traceable:
     """Any value as a pytree whose floats and arrays are traced, and whose other leaves are static."""
 
-    traced: list[Any]
-    static: tuple[Any, ...] = dataclasses.field(metadata={"static": True})
-    structure: Any = dataclasses.field(metadata={"static": True})
+    traced: list[Array | None]
+    static: tuple[tuple[type, object] | None, ...] = dataclasses.field(metadata={"static": True})
+    structure: PyTreeDef = dataclasses.field(metadata={"static": True})
 
     @classmethod
-    def of(cls, value: Any) -> "Traceable":
+    def of(cls, value: object) -> "Traceable":
         leaves, structure = jax.tree.flatten(value)
         traced = [leaf if _is_traced(leaf) else None for leaf in leaves]
         static = tuple(None if _is_traced(leaf) else (type(leaf), hashable(leaf)) for leaf in leaves)
         return cls(traced, static, structure)
 
     @property
-    def value(self) -> Any:
+    def value(self) -> PyTree:
         leaves = (traced if fixed is None else fixed[1] for traced, fixed in zip(self.traced, self.static))
         return self.structure.unflatten(a.value if isinstance(a, _ByIdentity) else a for a in leaves)
 
@@ -49,8 +52,8 @@ class Traceable:
 class HostKey:
     """A random key as a NumPy array, which belongs to no device and so can go to any mesh."""
 
-    data: Any
-    impl: Any = dataclasses.field(metadata={"static": True})
+    data: np.ndarray
+    impl: PyTree = dataclasses.field(metadata={"static": True})
 
     @classmethod
     def of(cls, key: Array) -> "HostKey":
@@ -58,15 +61,15 @@ class HostKey:
 
     @property
     def key(self) -> Array:
-        return jax.random.wrap_key_data(self.data, impl=self.impl)
+        return jax.random.wrap_key_data(jax.numpy.asarray(self.data), impl=self.impl)
 
 
-def _is_traced(leaf: Any) -> bool:
+def _is_traced(leaf: object) -> bool:
     is_numeric_array = isinstance(leaf, np.ndarray) and leaf.dtype.kind in "biuf"
     return is_numeric_array or isinstance(leaf, float | np.floating | Array)
 
 
-def hashable(leaf: Any) -> Any:
+def hashable(leaf: object) -> object:
     """`leaf` itself, or a stand-in that compares by its identity."""
     try:
         hash(leaf)
@@ -75,7 +78,7 @@ def hashable(leaf: Any) -> Any:
     return leaf
 
 
-def apply_statistic(statistic: Callable[[Array], Any], rows: Array) -> Array:
+def apply_statistic(statistic: Statistic, rows: Array) -> Array:
     """One number for each row. A result with a `.statistic` field, as detectors give, counts as that."""
 
     def one(series: Array) -> Array:

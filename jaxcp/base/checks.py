@@ -2,15 +2,18 @@
 
 import numbers
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol, TypeGuard
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jaxtyping import PyTree
+
+from jaxcp.base.types import Numbers
 
 
-def as_numbers(values: Any, name: str) -> Array | np.ndarray:
+def as_numbers(values: object, name: str) -> Numbers:
     """Real numbers as an array, in their own precision. Masked entries become NaN."""
     if isinstance(values, list | tuple) and any(isinstance(v, jax.core.Tracer) for v in values):
         values = jnp.asarray(values)
@@ -30,7 +33,7 @@ def as_numbers(values: Any, name: str) -> Array | np.ndarray:
     return np.asarray(host.filled(np.nan) if is_masked else host)  # type: ignore[attr-defined]
 
 
-def as_floats(values: Any, name: str) -> Array:
+def as_floats(values: object, name: str) -> Array:
     """Convert real numbers of any type to floats of at least 32 bits."""
     numbers = as_numbers(values, name)
     if not isinstance(numbers, Array):
@@ -44,18 +47,23 @@ def as_floats(values: Any, name: str) -> Array:
     return numbers.astype(jnp.float32 if jnp.issubdtype(numbers.dtype, jnp.floating) else float)
 
 
-def is_table(values: Any) -> bool:
+class _Table(Protocol):
+    shape: tuple[int, int]
+
+
+def is_table(values: object) -> TypeGuard[_Table]:
     """Whether this is a table of pandas, Polars or Arrow, which has time first."""
     return hasattr(values, "columns") and hasattr(values, "shape")
 
 
-def series_of_numbers(values: Any, name: str) -> Array | np.ndarray:
+def series_of_numbers(values: object, name: str) -> Numbers:
     """`as_numbers`, with time as the last axis. A table of one column is that one series."""
     if is_table(values):
-        if values.shape[1] != 1:
+        num_rows, num_columns = values.shape
+        if num_columns != 1:
             raise ValueError(
-                f"{name} must have time last, but a table has it first: this one has {values.shape[0]:,} rows and "
-                f"{values.shape[1]:,} columns. Pass one column, or np.asarray(table).T to take each column as a "
+                f"{name} must have time last, but a table has it first: this one has {num_rows:,} rows and "
+                f"{num_columns:,} columns. Pass one column, or np.asarray(table).T to take each column as a "
                 "series (np.asarray(table) for each row). jaxcp.detect and jaxcp.screen take whole tables"
             )
         return as_numbers(values, name)[:, 0]
@@ -65,12 +73,12 @@ def series_of_numbers(values: Any, name: str) -> Array | np.ndarray:
     return series
 
 
-def as_series(values: Any, name: str = "y") -> Array:
+def as_series(values: object, name: str = "y") -> Array:
     """Convert to floats with time as the last axis."""
     return as_floats(series_of_numbers(values, name), name)
 
 
-def as_covariates(values: Any) -> Array:
+def as_covariates(values: object) -> Array:
     """Convert to floats of shape `[..., p, n]`. A table of one column is one covariate."""
     covariates = as_series(values, "covariates")
     return covariates[None] if is_table(values) else covariates
@@ -93,7 +101,7 @@ class Rule(NamedTuple):
     expected: str
     holds: Callable[[Any], Any]
 
-    def check(self, **options: Any) -> None:
+    def check(self, **options: object) -> None:
         """Raise for a known wrong value. A traced one is left to `holds`, which feeds `valid`."""
         for name, value in options.items():
             if isinstance(value, jax.core.Tracer):
@@ -106,7 +114,7 @@ class Rule(NamedTuple):
             if not right:
                 raise ValueError(f"{name} must be {self.expected}, got {value!r}")
 
-    def check_scalar(self, **options: Any) -> None:
+    def check_scalar(self, **options: PyTree) -> None:
         """As `check`, for options that the whole batch shares."""
         self.check(**options)
         for name, value in options.items():
@@ -123,21 +131,21 @@ SHARE = Rule("between 0 and 1", lambda x: (x >= 0) & (x <= 1))
 COUNT = Rule("a whole number from 1 to 2**30", lambda x: (x >= 1) & (x <= 2**30) & (x % 1 == 0))
 
 
-def check_static_count(minimum: int = 1, **options: Any) -> None:
+def check_static_count(minimum: int = 1, **options: object) -> None:
     """Check options that fix a shape, and so must be plain integers."""
     for name, value in options.items():
         if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < minimum:
             raise ValueError(f"{name} must be a static integer of at least {minimum}, got {value!r}")
 
 
-def check_choice(choices: Collection[str], **options: Any) -> None:
+def check_choice(choices: Collection[str], **options: object) -> None:
     """Check options that pick an algorithm."""
     for name, value in options.items():
         if not isinstance(value, str) or value not in choices:
             raise ValueError(f"{name} must be one of {', '.join(map(repr, choices))}, got {value!r}")
 
 
-def check_per_series(batch_shape: tuple[int, ...], **options: Any) -> None:
+def check_per_series(batch_shape: tuple[int, ...], **options: PyTree) -> None:
     """Check options that are one number, or one number for each series."""
     for name, value in options.items():
         shape = () if type(value) in (int, float) else np.shape(value)
@@ -146,7 +154,7 @@ def check_per_series(batch_shape: tuple[int, ...], **options: Any) -> None:
             raise ValueError(f"{name} must broadcast to the batch's shape {batch_shape}, got shape {shape}")
 
 
-def check_noise(**options: Any) -> None:
+def check_noise(**options: object) -> None:
     """Check noises. Passing `noise.gaussian` for `noise.gaussian()` is an easy slip."""
     for name, value in options.items():
         if not callable(value) or (
@@ -157,7 +165,7 @@ def check_noise(**options: Any) -> None:
             )
 
 
-def check_callable(signature: str, **options: Any) -> None:
+def check_callable(signature: str, **options: object) -> None:
     """Check options that are the user's own functions."""
     for name, value in options.items():
         if not callable(value):

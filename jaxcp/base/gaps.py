@@ -1,12 +1,11 @@
 """Move a series' observed points to the front, and results back to where those points were."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend.loops import long_scan
 from jaxcp.base.arrays import counter_type, suffix_sums, take
 
 
@@ -25,24 +24,24 @@ class Gaps(NamedTuple):
         size = remaining[:1].sum(dtype="int32")
         return cls(observed, size - remaining, size)
 
-    def pack(self, values: Array, fill: Any) -> Array:
+    def pack(self, values: Array, fill: float) -> Array:
         """The observed entries of the last axis, followed by `fill`."""
         target = jnp.where(self.observed, self.rank, len(self.rank))
         return (
             jnp.full_like(values, fill).at[..., target].set(values, mode="drop", wrap_negative_indices=False)
         )
 
-    def unpack(self, packed: Array, fill: Any) -> Array:
+    def unpack(self, packed: Array, fill: float) -> Array:
         """The inverse of `pack`."""
         return jnp.where(self.observed, take(packed, (..., self.rank)), fill)
 
-    def unpack_holding(self, packed: Array, before: Any) -> Array:
+    def unpack_holding(self, packed: Array, before: Array | float) -> Array:
         """`unpack`, with each gap repeating the entry before it."""
         last = self.rank - 1 + self.observed
         return jnp.where(last >= 0, packed[..., last], before)
 
 
-def pack_rows(rows: Array, fill: Any) -> tuple[Gaps, Array]:
+def pack_rows(rows: Array, fill: float) -> tuple[Gaps, Array]:
     """Each row's gaps and its packed values. A batch with nothing missing is not moved."""
 
     def gapped(y: Array) -> tuple[Gaps, Array]:
@@ -56,19 +55,7 @@ def pack_rows(rows: Array, fill: Any) -> tuple[Gaps, Array]:
     return lax.cond(jnp.isnan(rows).any(), jax.vmap(gapped), jax.vmap(whole), rows)
 
 
-def unpack_rows(gaps: Gaps, packed: Array, fill: Any) -> Array:
+def unpack_rows(gaps: Gaps, packed: Array, fill: float) -> Array:
     """The inverse of `pack_rows`."""
     unpack = jax.vmap(lambda gaps, row: gaps.unpack(row, fill))
     return lax.cond(gaps.observed.all(), lambda _, packed: packed, unpack, gaps, packed)
-
-
-def trace_back(size: Array, starts: Array) -> Array:
-    """The changes among the first `size` points, where `starts[t]` begins the segment that stops at t."""
-
-    def step(start: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
-        time, begins = point
-        start = jnp.where(time == start - 1, begins, start)
-        return start, (time == start) & (time > 0) & (time < size)
-
-    times = jnp.arange(len(starts), dtype="int32")
-    return long_scan(step, size + jnp.zeros_like(starts[0]), (times, starts), reverse=True)[1]

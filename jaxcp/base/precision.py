@@ -1,6 +1,6 @@
 """Bring float64 and integer series into float32 without losing what moves in them."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -8,6 +8,7 @@ import numpy as np
 from jax import Array
 
 from jaxcp.base import checks
+from jaxcp.base.types import Numbers
 
 FLOAT64_ROUND_OFF = 1e-13  # relative; a few hundred float64 spacings, as sums and 15-digit exports leave
 _FINE_MOVE = 2.0**-10  # of the level; float32 keeps about four digits of such a move
@@ -19,10 +20,10 @@ class Centred(NamedTuple):
     """Series less a level of their own."""
 
     values: Array
-    level: Any  # one for each series, in the input's precision; None if nothing was taken off
+    level: Numbers | None  # one for each series, in the input's precision; None if nothing was taken off
 
 
-def centred(values: Any, name: str = "y", *, shared_axes: int = 0) -> Centred:
+def centred(values: object, name: str = "y", *, shared_axes: int = 0) -> Centred:
     """For a function that no level affects: take it off each series that sits far from zero.
 
     The series along the first `shared_axes` axes get one level.
@@ -46,7 +47,7 @@ def centred(values: Any, name: str = "y", *, shared_axes: int = 0) -> Centred:
     return Centred(checks.as_floats(_difference(series, level[..., None]), name), level.astype(np.float64))
 
 
-def uncentred(values: Any, name: str = "y") -> Array:
+def uncentred(values: object, name: str = "y") -> Array:
     """For any other function: a series that float32 would flatten becomes infinite, and so not valid."""
     series = checks.series_of_numbers(values, name)
     floats = checks.as_floats(series, name)
@@ -64,7 +65,7 @@ def uncentred(values: Any, name: str = "y") -> Array:
     return checks.as_floats(np.where(is_flattened.reshape(*series.shape[:-1], 1), np.inf, series), name)
 
 
-def added(value: Any, by: Any) -> Any:
+def added(value: Numbers | float, by: Numbers) -> Numbers:
     """`value + by`, in float64 where both are on the host or can be brought there."""
     if not any(isinstance(term, jax.core.Tracer) for term in (value, by)):
         return np.asarray(value, np.float64) + np.asarray(by, np.float64)
@@ -74,13 +75,13 @@ def added(value: Any, by: Any) -> Any:
     return (value + rounded) + (by - rounded)
 
 
-def as_two_floats(integers: Any) -> tuple[Array, Array]:
+def as_two_floats(integers: Array) -> tuple[Array, Array]:
     """32-bit integers as a large part and a small one, each of which is exact as a float."""
     small = integers & (2**_LOW_BITS - 1) if integers.dtype.itemsize > 1 else integers
     return (integers - small).astype(float), small.astype(float)
 
 
-def _may_lose_digits(series: Array | np.ndarray) -> bool:
+def _may_lose_digits(series: Numbers) -> bool:
     if isinstance(series, Array):
         return series.dtype.kind in "iu" and series.dtype.itemsize == 4 == jnp.result_type(float).itemsize
     if series.dtype.kind == "f":

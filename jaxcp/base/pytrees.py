@@ -3,12 +3,14 @@
 import abc
 import dataclasses
 import inspect
-from typing import Any, dataclass_transform
+from typing import TypeVar, dataclass_transform
 
 import jax
 
+Value = TypeVar("Value")
 
-def static(default: Any) -> Any:
+
+def static(default: Value) -> Value:
     """A field that fixes a shape or picks an algorithm, and so is not traced."""
     return dataclasses.field(default=default, metadata={"static": True})
 

@@ -1,18 +1,18 @@
-"""Random numbers that are cheap on a CPU."""
+"""Counter-based random numbers (Salmon, Moraes, Dror and Shaw, 2011). Every seeded result rests on these."""
 
 import math
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-
-from jaxcp.backend.cpu.fusion import fused
-from jaxcp.base.arrays import at, filled
+from jax import Array
 
 _ROTATIONS = (13, 15, 26, 6), (17, 29, 16, 24)
+_KEY_PARITY = np.uint32(0x1BD11BDA)
+FIRST_FREE_STREAM = 4  # counters from here on are clear of `random_words`, and of JAX's own splits
+
+Counter = Array | int
 
 
 def key_words(key: Array) -> Array:
@@ -26,13 +26,12 @@ def as_threefry(key: Array) -> Array:
     return jax.random.wrap_key_data(key_words(key), impl="threefry2x32")
 
 
-def threefry(words: Array, high: Any, low: Any) -> tuple[Array, Array]:
+def threefry(words: Array, high: Counter, low: Counter) -> tuple[Array, Array]:
     """Two random words for each counter: JAX's own generator, Threefry-2x32 with 20 rounds.
 
-    On a CPU, JAX runs the rounds as a loop over whole arrays and keeps one word. Unrolled, they fuse with
-    whatever uses both words, which is several times faster.
+    JAX keeps one of the two words, and may run the rounds as a loop over whole arrays. This is several times faster.
     """
-    schedule = words[0], words[1], words[0] ^ words[1] ^ np.uint32(0x1BD11BDA)
+    schedule = words[0], words[1], words[0] ^ words[1] ^ _KEY_PARITY
     a, b = jnp.asarray(high).astype("uint32") + schedule[0], jnp.asarray(low).astype("uint32") + schedule[1]
     for group in range(1, 6):
         for rotation in _ROTATIONS[1 - group % 2]:
@@ -43,7 +42,7 @@ def threefry(words: Array, high: Any, low: Any) -> tuple[Array, Array]:
 
 
 @partial(jax.jit, static_argnames="shape")
-def random_words(key: Array, shape: tuple[int, ...], stream: Any = 0) -> tuple[Array, Array]:
+def random_words(key: Array, shape: tuple[int, ...], stream: Counter = 0) -> tuple[Array, Array]:
     """Two arrays of random bits. Each `stream` of a key is independent of the others, and of its splits."""
     if math.prod(shape) >= 2**32:
         raise ValueError(f"shape must hold fewer than 2**32 values, got {shape}")
@@ -51,36 +50,11 @@ def random_words(key: Array, shape: tuple[int, ...], stream: Any = 0) -> tuple[A
 
 
 @jax.jit
-def derive_key(key: Array, first: Any, second: Any) -> Array:
-    """`fold_in` for two numbers at once. With `first` of 4 or more it stays clear of `random_words`."""
+def derive_key(key: Array, first: Counter, second: Counter) -> Array:
+    """`fold_in` for two numbers at once. `first` should be at least `FIRST_FREE_STREAM`."""
     return jax.random.wrap_key_data(jnp.stack(threefry(key_words(key), first, second)), impl="threefry2x32")
 
 
 def unit_interval(bits: Array) -> Array:
     """Uniform numbers in (0, 1], with all 32 bits of resolution near zero."""
     return (bits.astype(float) + 0.5) * 2.0**-32
-
-
-def permutations(key: Array, count: int, n: int) -> Array:
-    """`count` independent uniform permutations of `range(n)`, as rows."""
-
-    def by_sorting(key: Array) -> Array:
-        return jax.random.permutation(key, lax.broadcasted_iota("int32", (count, n), 1), 1, independent=True)
-
-    def by_swapping(key: Array) -> Array:
-        bits, _ = random_words(key, (count, n))
-        return fused(_fisher_yates)((bits % jnp.arange(1, n + 1, dtype=jnp.uint32)).astype("int32"))
-
-    return lax.platform_dependent(key, cpu=by_swapping, default=by_sorting)
-
-
-def _fisher_yates(targets: Array) -> Array:
-    def shuffle(row: Array) -> Array:
-        def insert(index: Array, order: Array) -> Array:
-            target = at(row, index)
-            order = lax.dynamic_update_index_in_dim(order, at(order, target), index, 0)
-            return lax.dynamic_update_index_in_dim(order, index.astype("int32"), target, 0)
-
-        return lax.fori_loop(0, len(row), insert, filled(row, 0, row.shape))
-
-    return lax.map(shuffle, targets)

@@ -1,24 +1,29 @@
-"""Special functions that stay accurate in float32, and vectorise on a CPU."""
+"""Special functions that stay accurate in float32, in plain arithmetic that vectorises."""
 
 import math
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.base.types import Number
+
 _BITS_OF_ROOT_HALF = 0x3F3504F3
+_MANTISSA_BITS, _EXPONENT_BIAS = 23, 127
 _LOWEST_EXPONENT = -80
 # 2**x to 2e-7, for |x| <= 1/2
 _POWER_OF_TWO_SERIES = 0.00132186978, 0.00967174403, 0.0555089347, 0.240222373, 0.693146855, 1
+_ATANH_SERIES = 2 / 9, 2 / 7, 2 / 5, 2 / 3, 2  # of 2 atanh(r) / r, in r²
+_STIRLING_SERIES = -1 / 1680, 1 / 1260, -1 / 360, 1 / 12
 _SHIFT = 6  # Stirling's series is good to 1e-10 from here up
 
 
 def polynomial(coefficients: Sequence[float], x: Array) -> Array:
-    """Horner's rule, highest power first. Unlike `jnp.polyval`, it is no loop, so it fuses."""
-    total: Any = coefficients[0]
-    for coefficient in coefficients[1:]:
+    """Horner's rule, highest power first. Unlike `jnp.polyval`, it is no loop."""
+    total = coefficients[0] * x + coefficients[1]
+    for coefficient in coefficients[2:]:
         total = total * x + coefficient
     return total
 
@@ -30,10 +35,12 @@ def log1p(u: Array) -> Array:
         return jnp.log1p(u)
     # 1 + u = 2**exponent * (1 + fraction), with 1 + fraction between 1/√2 and √2.
     bits = lax.bitcast_convert_type(1 + u, "int32")
-    exponent = (bits - _BITS_OF_ROOT_HALF) >> 23
-    fraction = jnp.where(exponent == 0, u, lax.bitcast_convert_type(bits - (exponent << 23), u.dtype) - 1)
+    exponent = (bits - _BITS_OF_ROOT_HALF) >> _MANTISSA_BITS
+    fraction = jnp.where(
+        exponent == 0, u, lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), u.dtype) - 1
+    )
     ratio = fraction / (2 + fraction)
-    series = polynomial((2 / 9, 2 / 7, 2 / 5, 2 / 3, 2), ratio * ratio)
+    series = polynomial(_ATANH_SERIES, ratio * ratio)
     return exponent.astype(u.dtype) * math.log(2) + ratio * series
 
 
@@ -49,18 +56,28 @@ def exp_of_negative(x: Array) -> Array:
     twos = x * math.log2(math.e)
     whole = jnp.floor(twos + 0.5)
     # Beside 1.5 * 2**23, a whole number lies in a float's lowest bits.
-    bits = lax.bitcast_convert_type(whole + (1.5 * 2**23 + 127), "int32") << 23
+    bits = (
+        lax.bitcast_convert_type(whole + (1.5 * 2**_MANTISSA_BITS + _EXPONENT_BIAS), "int32")
+        << _MANTISSA_BITS
+    )
     return polynomial(_POWER_OF_TWO_SERIES, twos - whole) * lax.bitcast_convert_type(bits, x.dtype)
 
 
 exp_of_negative.defjvps(lambda tangent, result, _: tangent * result)
 
 
+def ordered_bits(bits: Array) -> Array:
+    """Make the order of floats' bit patterns, read as integers, that of the floats; or undo that."""
+    sign = bits >> (8 * bits.dtype.itemsize - 1)
+    return bits ^ (sign & jnp.iinfo(bits.dtype).max)
+
+
 def stirling_error(z: Array) -> Array:
     """`lgamma(z)` minus Stirling's `(z - 1/2) log z - z + log(2π)/2`, for `z > 0`."""
     small = jnp.minimum(z, _SHIFT)
     large = jnp.where(z < _SHIFT, z + _SHIFT, z)
-    series = polynomial((-1 / 1680, 1 / 1260, -1 / 360, 1 / 12), 1 / (large * large)) / large
+    series = polynomial(_STIRLING_SERIES, 1 / (large * large)) / large
+    # Small arguments climb to the series by the recurrence Γ(z + 1) = z Γ(z).
     rising = math.prod((small + i) / (small + _SHIFT) for i in range(1, _SHIFT))
     climb = (small + 0.5) * jnp.log(1 + _SHIFT / small) - jnp.log(rising) - _SHIFT
     return series + jnp.where(z < _SHIFT, climb, 0)
@@ -71,7 +88,7 @@ def log_gamma_half_step(a: Array) -> Array:
     return a * jnp.log1p(0.5 / a) - 0.5 + 0.5 * jnp.log(a) + stirling_error(a + 0.5) - stirling_error(a)
 
 
-def compensated_add(total: Array, lost: Array, term: Array) -> tuple[Array, Array]:
+def compensated_add(total: Number, lost: Number, term: Array) -> tuple[Array, Array]:
     """Kahan's running sum: the new total, and what rounding has taken from it."""
     term = term + lost
     grown = total + term

@@ -1,19 +1,22 @@
-"""Bayesian online changepoint detection on whole series."""
+"""Bayesian online changepoint detection (Adams and MacKay, 2007) on whole series."""
 
-from typing import Any, NamedTuple
+from functools import partial
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
-from jaxcp.backend.batching import each_row, on_flat_batch
+from jaxcp.backend.batching import map_series, on_flat_batch
 from jaxcp.backend.entry import entry_point, standard_promotion
 from jaxcp.backend.loops import long_scan
 from jaxcp.base import checks
-from jaxcp.bayes.problem import Hazard, Problem, Request, choose_model, pose, prepare
+from jaxcp.base.gaps import Gaps
+from jaxcp.bayes.passes import filter_series, for_each_problem, observed_sum, scan_for_gradients
+from jaxcp.bayes.problem import Problem, Smooth, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
-from jaxcp.bayes.walk import observed_sum, scan_for_gradients, solve, walk
+from jaxcp.bayes.request import Hazard, Inputs, check_request, choose_model
 from jaxcp.models import Model
 
 _LARGEST_POSTERIOR = 2**31
@@ -77,13 +80,13 @@ def bocd(
         checks.check_static_count(minimum=ALARM_RUN_LENGTH + 1, max_run_length=max_run_length)
     cap = max_run_length if max_run_length is not None and max_run_length < x.shape[-1] else None
     model = choose_model(model, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
-    posed = pose(x, hazard, model, covariates, cap=cap, threshold=threshold)
-    posed.check_work(cap, 1, "set a max_run_length such as 500, which makes the time linear in n")
+    request = check_request(x, hazard, model, covariates, cap=cap, threshold=threshold)
+    request.check_work(cap, 1, "set a max_run_length such as 500, which makes the time linear in n")
     if return_posterior and x.size * (cap or x.shape[-1]) > _LARGEST_POSTERIOR:
         raise ValueError(
             "return_posterior would hold over 2**31 numbers; set max_run_length or pass fewer series"
         )
-    return posed.run(_bocd, cap=cap, keep=return_posterior)
+    return request.run(_bocd, cap=cap, keep=return_posterior)
 
 
 class _Filtered(NamedTuple):
@@ -93,79 +96,81 @@ class _Filtered(NamedTuple):
     posterior: Array | None
 
 
-def _filter(problem: Problem, cap: int | None, keep: bool, **options: Any) -> _Filtered:
-    def record(_: Array, runs: Runs, step: Step) -> Any:
+def _filter(problem: Problem, cap: int | None, keep: bool, **options: PyTree) -> _Filtered:
+    def record(_: Array, runs: Runs, step: Step) -> tuple[Array, Array, Array, Array | None]:
         posterior = jnp.exp(runs.log_mass[: problem.x.shape[-1] + 1]) if keep else None
         return *summarise(runs, capped=cap is not None), step.log_predictive, posterior
 
-    cp_prob, run_length, log_predictive, posterior = walk(problem, record, cap=cap, **options)
+    cp_prob, run_length, log_predictive, posterior = filter_series(problem, record, cap=cap, **options)
     return _Filtered(cp_prob, run_length, observed_sum(problem, log_predictive), posterior)
 
 
-def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Any]:
-    """Each series' log evidence, and its gradient in the first four fields of the problem."""
+def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Smooth]:
+    """Each series' log evidence, and its gradient."""
 
-    def evidence(smooth: Any, rest: Any) -> Array:
-        problem = Problem(*smooth, *rest)
-        terms = walk(problem, lambda _, __, step: step.log_predictive, cap=cap, scan=scan_for_gradients)
+    def log_predictive(time: Array, runs: Runs, step: Step) -> Array:
+        return step.log_predictive
+
+    def evidence(smooth: Smooth, gaps: Gaps, valid: Array) -> Array:
+        problem = Problem(*smooth, gaps, valid)
+        terms = filter_series(problem, log_predictive, cap=cap, scan=scan_for_gradients)
         return observed_sum(problem, terms)
 
-    def one(problem: Problem) -> tuple[Array, Any]:
-        return jax.value_and_grad(evidence)(problem[:4], problem[4:])
+    def of_one(problem: Problem) -> tuple[Array, Smooth]:
+        return jax.value_and_grad(evidence)(problem.smooth, problem.gaps, problem.valid)
 
-    def each(rows: Problem, _: Any) -> tuple[Array, Any]:
-        return each_row(one, rows)
+    def of_rows(rows: Problem, _: object) -> tuple[Array, Smooth]:
+        return map_series(of_one, rows)
 
-    return on_flat_batch(each, rows.valid.shape, rows, differentiable=each)
+    return on_flat_batch(of_rows, rows.valid.shape, rows, differentiable=of_rows)
 
 
-def _differentiable(cap: int | None, keep: bool, rows: Problem) -> _Filtered:
-    # Samplers and fits need only the evidence, whose whole reverse pass can be one native routine.
-    # When nothing else is used, the general walk below is dead code.
+def _filter_differentiably(cap: int | None, keep: bool, rows: Problem) -> _Filtered:
+    # Samplers and fits need only the evidence, whose gradient has a faster way of its own.
+    # When nothing else is used, the general filter below is dead code.
     @jax.custom_jvp
-    def evidence(smooth: Any, rest: Any) -> Array:
-        return jax.vmap(lambda problem: _filter(problem, cap, False))(Problem(*smooth, *rest)).log_evidence
+    def evidence(smooth: Smooth, gaps: Gaps, valid: Array) -> Array:
+        return jax.vmap(partial(_filter, cap=cap, keep=False))(Problem(*smooth, gaps, valid)).log_evidence
 
     @evidence.defjvp
     @standard_promotion()
-    def evidence_jvp(primals: Any, tangents: Any) -> tuple[Array, Any]:
-        value, gradient = evidence_and_gradient(Problem(*primals[0], *primals[1]), cap)
-        parts = jax.tree.map(lambda a, b: (a * b).sum(range(1, a.ndim)), gradient, tangents[0])
-        return value, sum(jax.tree.leaves(parts))
+    def evidence_jvp(primals: PyTree, tangents: PyTree) -> tuple[Array, Array]:
+        (smooth, gaps, valid), (direction, _, _) = primals, tangents
+        value, gradient = evidence_and_gradient(Problem._make((*smooth, gaps, valid)), cap)
+        parts = jax.tree.map(lambda a, b: (a * b).sum(range(1, a.ndim)), gradient, direction)
+        return value, jax.tree.reduce(jnp.add, parts)
 
-    general = jax.vmap(lambda problem: _filter(problem, cap, keep, scan=scan_for_gradients))(rows)
-    return general._replace(log_evidence=evidence(rows[:4], rows[4:]))
+    general = jax.vmap(partial(_filter, cap=cap, keep=keep, scan=scan_for_gradients))(rows)
+    return general._replace(log_evidence=evidence(rows.smooth, rows.gaps, rows.valid))
 
 
-def _bocd(request: Request, *, cap: int | None, keep: bool) -> Bocd:
-    n = request.x.shape[-1]
-    problems = jax.vmap(prepare)(request)
-
-    def one(problem: Problem, _: Any, stages: int) -> _Filtered:
+def _bocd(inputs: Inputs, *, cap: int | None, keep: bool) -> Bocd:
+    def filter_one(problem: Problem, num_stages: int) -> _Filtered:
         if cap is None:
-            return _filter(problem, cap, keep, stages=1 if keep else stages)
+            return _filter(problem, cap, keep, num_stages=1 if keep else num_stages)
         return _filter(problem, cap, keep, scan=long_scan)
 
-    def report(problem: Problem, found: _Filtered, threshold: Array) -> Bocd:
-        gaps = problem.gaps
-        valid = problem.valid & checks.SHARE.holds(threshold) & ~jnp.isnan(found.log_evidence)
-        time = jnp.arange(len(found.cp_prob))
-        is_alarm = valid & (found.cp_prob > threshold) & (time >= ALARM_RUN_LENGTH) & (time < gaps.size)
-        posterior = None
-        if found.posterior is not None:
-            posterior = gaps.unpack_holding(
-                found.posterior.T, jnp.arange(found.posterior.shape[1])[:, None] == 0
-            )
-        return Bocd(
-            cp_prob=jnp.where(valid, gaps.unpack(found.cp_prob, 0), jnp.nan)[:n],
-            run_length_map=jnp.where(valid, gaps.unpack_holding(found.run_length, 0), -1)[:n],
-            is_alarm=gaps.unpack(is_alarm, False)[:n],
-            is_change=gaps.unpack(jnp.roll(is_alarm, -1), False)[:n],
-            threshold=jnp.where(valid, threshold, jnp.nan),
-            log_evidence=jnp.where(valid, found.log_evidence, jnp.nan),
-            valid=valid,
-            run_length_posterior=None if posterior is None else jnp.where(valid, posterior[:, :n], jnp.nan),
-        )
+    problems = jax.vmap(prepare)(inputs)
+    found = for_each_problem(filter_one, problems, differentiable=partial(_filter_differentiably, cap, keep))
+    return jax.vmap(partial(_report, inputs.x.shape[-1]))(problems, found, jnp.asarray(inputs.threshold))
 
-    found = solve(one, problems, differentiable=lambda rows, _: _differentiable(cap, keep, rows[0]))
-    return jax.vmap(report)(problems, found, request.threshold)
+
+def _report(n: int, problem: Problem, found: _Filtered, threshold: Array) -> Bocd:
+    """One series' result, at the original indices."""
+    gaps, time = problem.gaps, jnp.arange(len(found.cp_prob))
+    valid = problem.valid & checks.SHARE.holds(threshold) & ~jnp.isnan(found.log_evidence)
+    is_alarm = valid & (found.cp_prob > threshold) & (time >= ALARM_RUN_LENGTH) & (time < gaps.size)
+    posterior = None
+    if found.posterior is not None:
+        no_run_yet = jnp.arange(found.posterior.shape[1])[:, None] == 0
+        posterior = jnp.where(valid, gaps.unpack_holding(found.posterior.T, no_run_yet)[:, :n], jnp.nan)
+    return Bocd(
+        cp_prob=jnp.where(valid, gaps.unpack(found.cp_prob, 0), jnp.nan)[:n],
+        run_length_map=jnp.where(valid, gaps.unpack_holding(found.run_length, 0), -1)[:n],
+        is_alarm=gaps.unpack(is_alarm, False)[:n],
+        is_change=gaps.unpack(jnp.roll(is_alarm, -1), False)[:n],
+        threshold=jnp.where(valid, threshold, jnp.nan),
+        log_evidence=jnp.where(valid, found.log_evidence, jnp.nan),
+        valid=valid,
+        run_length_posterior=posterior,
+    )

@@ -1,22 +1,24 @@
-"""Choose the hazard and priors that make the data most probable."""
+"""Choose the hazard and priors that make the data most probable (Turner, Saatçi and Rasmussen, 2009)."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 import optax
 from jax import Array, lax
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
-from jaxcp.backend.batching import each_row, on_flat_batch
+from jaxcp.backend.batching import map_series, on_flat_batch
 from jaxcp.backend.entry import entry_point
 from jaxcp.base import checks
 from jaxcp.bayes.filtering import evidence_and_gradient
-from jaxcp.bayes.problem import Problem, Request, choose_model, pose, prepare
+from jaxcp.bayes.problem import Problem, prepare
+from jaxcp.bayes.request import Inputs, check_request, choose_model
 from jaxcp.models import Model
 
 _PASSES_A_STEP = 10  # a gradient costs about this many passes of the filter
 _RISE_STIFFNESS = 16
+_FIRST_RATE, _MOMENTUM, _SECOND_MOMENTUM = 0.3, 0.8, 0.95  # Adam, with a short memory for its few steps
 _CONVERGED_SLOPE = 0.1  # in log evidence per series, for a step that multiplies a parameter by e
 
 
@@ -80,76 +82,82 @@ def fit_bocd(
             f"model must declare which priors to fit. In class {type(model.of_one_channel).__name__}, set "
             f"`positive = {unfitted}` to fit these on a log scale; or pass fixed={unfitted} to keep them"
         )
-    posed = pose(x, hazard, model, covariates, cap=max_run_length, pooled=pooled)
-    posed.check_work(
+    request = check_request(x, hazard, model, covariates, cap=max_run_length, pooled=pooled)
+    request.check_work(
         max_run_length, _PASSES_A_STEP * num_steps, "set a max_run_length such as 500, or fit a part"
     )
-    fit = posed.run(
-        _fit,
-        prior_sd,
-        pooled=pooled,
-        fixed=fixed,
-        cap=max_run_length,
-        num_steps=num_steps,
-        optimizer=optimizer,
-    )
-    return fit if posed.level is None else fit._replace(model=fit.model.shifted(posed.level))
+    settings = _Settings(fixed, max_run_length, num_steps, optimizer)
+    fit = request.run(_fit_pooled if pooled else _fit_each, prior_sd, settings=settings)
+    return fit if request.level is None else fit._replace(model=fit.model.shifted(request.level))
 
 
-def _fit(request: Request, prior_sd: Array, *, pooled: bool, **settings: Any) -> BocdFit:
-    problems = jax.vmap(prepare)(request)
-    if pooled:
-        return _fit_together(lax.stop_gradient(problems), prior_sd, **settings)
-
-    def one(problem: Problem, prior_sd: Array) -> BocdFit:
-        return _fit_together(jax.tree.map(lambda leaf: leaf[None], problem), prior_sd, **settings)
-
-    def each(rows: Problem, prior_sd: Array) -> BocdFit:
-        return each_row(lambda problem: one(problem, prior_sd), rows)
-
-    return on_flat_batch(each, problems.valid.shape, problems, prior_sd)
+class _Settings(NamedTuple):
+    fixed: tuple[str, ...]
+    cap: int | None
+    num_steps: int
+    optimizer: optax.GradientTransformation | None
 
 
-def _fit_together(
-    rows: Problem, prior_sd: Array, fixed: tuple[str, ...], cap: int | None, num_steps: int, optimizer: Any
-) -> BocdFit:
+_Moves = dict[str, Array]  # each parameter's distance from its start, with no unit
+
+
+def _fit_pooled(inputs: Inputs, prior_sd: Array, *, settings: _Settings) -> BocdFit:
+    return _fit_together(lax.stop_gradient(jax.vmap(prepare)(inputs)), prior_sd, settings)
+
+
+def _fit_each(inputs: Inputs, prior_sd: Array, *, settings: _Settings) -> BocdFit:
+    def of_rows(rows: Problem, prior_sd: Array) -> BocdFit:
+        def of_one(problem: Problem) -> BocdFit:
+            return _fit_together(jax.tree.map(lambda leaf: leaf[None], problem), prior_sd, settings)
+
+        return map_series(of_one, rows)
+
+    problems = jax.vmap(prepare)(inputs)
+    return on_flat_batch(of_rows, problems.valid.shape, problems, prior_sd)
+
+
+def _fit_together(rows: Problem, prior_sd: Array, settings: _Settings) -> BocdFit:
+    def where_valid(leaf: Array, otherwise: float) -> Array:
+        return jnp.where(rows.valid, leaf.T, otherwise).T
+
     def typical(leaf: Array) -> Array:
-        return jnp.nanmedian(jnp.where(rows.valid, leaf.T, jnp.nan).T, 0) if len(leaf) > 1 else leaf[0]
+        return jnp.nanmedian(where_valid(leaf, jnp.nan), 0) if len(leaf) > 1 else leaf[0]
 
-    model, hazard = jax.tree.map(typical, (rows.model, rows.hazard))
-    start = jax.tree.map(jnp.zeros_like, {"hazard": hazard, **model.fitted_fields})
-    num_series = jnp.maximum(rows.valid.sum(), 1).astype(hazard.dtype)
+    first_model, first_hazard = jax.tree.map(typical, (rows.model, rows.hazard))
+    num_series = jnp.maximum(rows.valid.sum(), 1).astype(first_hazard.dtype)
 
-    def values(steps: dict[str, Array]) -> tuple[Model, Array]:
-        steps = {name: step * (name not in fixed) for name, step in steps.items()}
-        return model.moved(steps), jax.nn.sigmoid(jax.scipy.special.logit(hazard) + steps["hazard"])
-
-    def evidence_and_slope(steps: dict[str, Array]) -> tuple[Array, Any]:
-        shared, pull_back = jax.vjp(values, steps)
-        each_model, each_hazard = jax.tree.map(lambda leaf: lax.broadcast(leaf, rows.valid.shape), shared)
-        evidence, gradient = evidence_and_gradient(rows._replace(model=each_model, hazard=each_hazard), cap)
-        evidence, gradient = jax.tree.map(
-            lambda a: jnp.where(rows.valid, a.T, 0).T.sum(0), (evidence, gradient[2:])
+    def parameters(moves: _Moves) -> tuple[Model, Array]:
+        moves = {name: move * (name not in settings.fixed) for name, move in moves.items()}
+        return first_model.moved(moves), jax.nn.sigmoid(
+            jax.scipy.special.logit(first_hazard) + moves["hazard"]
         )
+
+    def evidence_and_slopes(moves: _Moves) -> tuple[Array, _Moves]:
+        shared, pull_back = jax.vjp(parameters, moves)
+        model, hazard = jax.tree.map(lambda leaf: lax.broadcast(leaf, rows.valid.shape), shared)
+        by_series = evidence_and_gradient(rows._replace(model=model, hazard=hazard), settings.cap)
+        evidence, gradient = jax.tree.map(lambda leaf: where_valid(leaf, 0).sum(0), by_series)
+        (slopes,) = pull_back((gradient.model, gradient.hazard))
         # Once the priors make all segments alike, any hazard fits, and a high one fits noise slightly better.
-        stiffness = dict.fromkeys(steps, 1.0) | {"hazard": jnp.where(steps["hazard"] > 0, _RISE_STIFFNESS, 1)}
-        (slopes,) = pull_back(gradient)
-        slope = {k: (slopes[k] - stiffness[k] * step / prior_sd**2) / num_series for k, step in steps.items()}
-        return evidence, slope
+        stiffness = {"hazard": jnp.where(moves["hazard"] > 0, _RISE_STIFFNESS, 1)}
+        pulls = {name: stiffness.get(name, 1.0) * move / prior_sd**2 for name, move in moves.items()}
+        return evidence, {name: (slopes[name] - pulls[name]) / num_series for name in moves}
 
-    optimizer = optimizer or optax.adam(optax.cosine_decay_schedule(0.3, num_steps), b1=0.8, b2=0.95)
+    rates = optax.cosine_decay_schedule(_FIRST_RATE, settings.num_steps)
+    optimizer = settings.optimizer or optax.adam(rates, b1=_MOMENTUM, b2=_SECOND_MOMENTUM)
 
-    def ascend(carry: Any, _: None) -> tuple[Any, Any]:
-        steps, state = carry
-        evidence, slope = evidence_and_slope(steps)
-        updates, state = optimizer.update(jax.tree.map(jnp.negative, slope), state, steps)
-        steepest = jnp.max(jnp.concatenate([abs(leaf).ravel() for leaf in slope.values()]))
-        return (optax.apply_updates(steps, updates), state), (steps, evidence, steepest)
+    def ascend(carry: tuple[_Moves, optax.OptState], _: None) -> tuple[PyTree, tuple[_Moves, Array, Array]]:
+        moves, state = carry
+        evidence, slopes = evidence_and_slopes(moves)
+        updates, state = optimizer.update(jax.tree.map(jnp.negative, slopes), state, moves)
+        steepest = jnp.max(jnp.concatenate([abs(slope).ravel() for slope in slopes.values()]))
+        return (optax.apply_updates(moves, updates), state), (moves, evidence, steepest)
 
-    history = lax.scan(ascend, (start, optimizer.init(start)), length=num_steps)[1]
-    steps, evidence, steepest = jax.tree.map(lambda leaf: leaf[-1], history)
+    start = jax.tree.map(jnp.zeros_like, {"hazard": first_hazard, **first_model.fitted_fields})
+    _, history = lax.scan(ascend, (start, optimizer.init(start)), length=settings.num_steps)
+    moves, evidence, steepest = jax.tree.map(lambda leaf: leaf[-1], history)
     valid = rows.valid.any() & checks.POSITIVE.holds(prior_sd) & jnp.isfinite(evidence)
     model, hazard, evidence = jax.tree.map(
-        lambda leaf: jnp.where(valid, leaf, jnp.nan), (*values(steps), evidence)
+        lambda leaf: jnp.where(valid, leaf, jnp.nan), (*parameters(moves), evidence)
     )
     return BocdFit(hazard, model, evidence, valid & (steepest < _CONVERGED_SLOPE), valid)

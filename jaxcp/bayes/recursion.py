@@ -1,13 +1,15 @@
-"""One step of Adams and MacKay's recursion over run lengths."""
+"""One step of Adams and MacKay's (2007) recursion over run lengths."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
+from jaxtyping import PyTree
 
-from jaxcp.backend.vectors import first_max, fold_max, fold_sum
+from jaxcp.backend.vectors import first_argmax, fold_max, fold_sum, shifted_in
 from jaxcp.base.special import exp_of_negative
 from jaxcp.models import Context, Model
 
@@ -20,7 +22,7 @@ class Runs(NamedTuple):
     """Every hypothesis about the current run. The last axis is the run length."""
 
     log_mass: Array
-    stats: Any
+    stats: PyTree
     previous: Array  # the last observed points, for models with lags
     longest: Array  # the true length of the run in the last slot, once a cap has merged runs into it
 
@@ -29,11 +31,11 @@ class Filter(NamedTuple):
     """A model and a hazard, tabulated by run length."""
 
     model: Model
-    table: Any
+    table: PyTree
     hazard: Array  # a number, or for each slot the chance that its run ends with the next point
 
     @classmethod
-    def of(cls, model: Model, hazard: Array, width: int, dtype: Any) -> "Filter":
+    def of(cls, model: Model, hazard: Array, width: int, dtype: DTypeLike) -> "Filter":
         return cls(model, jax.vmap(model.tabulate, out_axes=-1)(jnp.arange(width, dtype=dtype)), hazard)
 
     def narrowed(self, width: int) -> "Filter":
@@ -44,13 +46,16 @@ class Filter(NamedTuple):
     def start(self, width: int, point: Array, num_covariates: int) -> Runs:
         """All mass on an empty run. `point` is the first point, or anything of its shape."""
         zero = jnp.zeros_like(point, shape=())  # varies as the data does under `shard_map`
-        stats = jax.tree.map(
-            lambda leaf: lax.broadcast_in_dim(leaf, (*leaf.shape, width), range(leaf.ndim)) + zero,
-            jax.tree.map(lambda leaf: jnp.asarray(leaf, point.dtype), self.model.empty(num_covariates)),
-        )
-        log_mass = jnp.where(jnp.arange(width) == 0, zero, IMPOSSIBLE)
+
+        def in_every_slot(leaf: Array) -> Array:
+            leaf = jnp.asarray(leaf, point.dtype)
+            return lax.broadcast_in_dim(leaf, (*leaf.shape, width), range(leaf.ndim)) + zero
+
         return Runs(
-            log_mass, stats, lax.broadcast(point, (self.model.num_lags,)), zero.astype("int32") + width - 1
+            log_mass=jnp.where(jnp.arange(width) == 0, zero, IMPOSSIBLE),
+            stats=jax.tree.map(in_every_slot, self.model.empty(num_covariates)),
+            previous=lax.broadcast(point, (self.model.num_lags,)),
+            longest=zero.astype("int32") + width - 1,
         )
 
 
@@ -89,7 +94,7 @@ def advance(
         learned = jnp.minimum(runs.longest, most).astype(x.dtype)
         counts, table = jax.tree.map(_with_last, (counts, table), (learned, model.tabulate(learned)))
 
-    def add(stats: Any, count: Array, row: Any) -> tuple[Any, Array]:
+    def add(stats: PyTree, count: Array, row: PyTree) -> tuple[PyTree, Array]:
         return model.add(stats, x, Context(count, row, runs.previous, covariates))
 
     added, log_density = jax.vmap(add, -1, -1)(runs.stats, counts, table)
@@ -101,9 +106,9 @@ def advance(
     grown = log_posterior + jnp.log1p(-prior.hazard)
     fresh = total(log_ending) if prior.hazard.ndim else jnp.log(prior.hazard)
 
-    log_mass = _shifted(jnp.full_like(grown, fresh), grown)
+    log_mass = shifted_in(jnp.full_like(grown, fresh), grown)
     # Slot 0 keeps the prior.
-    stats = jax.tree.map(_shifted, runs.stats, added)
+    stats = jax.tree.map(shifted_in, runs.stats, added)
     longest = runs.longest
     if capped:
         # Two runs meet in the last slot. Their masses add, and the likelier one's statistics go on.
@@ -111,9 +116,8 @@ def advance(
         log_mass = _with_last(log_mass, jnp.logaddexp(grown[-1], grown[-2]))
 
         def merge(shifted: Array, old: Array, new: Array) -> Array:
-            return _with_last(
-                shifted, jnp.where(stays, jnp.where(is_full, old[..., -1], new[..., -1]), new[..., -2])
-            )
+            of_longest = jnp.where(is_full, old[..., -1], new[..., -1])
+            return _with_last(shifted, jnp.where(stays, of_longest, new[..., -2]))
 
         stats = jax.tree.map(merge, stats, runs.stats, added)
         longest = jnp.where(stays, longest + 1, len(counts) - 1)
@@ -123,16 +127,10 @@ def advance(
 
 def summarise(runs: Runs, *, capped: bool) -> tuple[Array, Array]:
     """`cp_prob` and the most probable run length."""
-    likeliest = first_max(runs.log_mass)[1]
+    likeliest = first_argmax(runs.log_mass)
     if capped:
         likeliest = jnp.where(likeliest == len(runs.log_mass) - 1, runs.longest, likeliest)
     return jnp.exp(runs.log_mass[ALARM_RUN_LENGTH]), likeliest
-
-
-def _shifted(first: Array, values: Array) -> Array:
-    """`values` one slot later, after the first entry of `first`. A concatenation would not vectorise."""
-    start = jnp.broadcast_to(first[..., :1], values.shape)
-    return lax.dynamic_update_slice_in_dim(start, values[..., :-1], 1, values.ndim - 1)
 
 
 def _with_last(array: Array, value: Array) -> Array:

@@ -1,26 +1,40 @@
-"""Changepoints given the whole series: their probabilities, the likeliest set, and random draws."""
+"""Changepoints given the whole series: their probabilities, the likeliest set, and random draws.
+
+The recursions are those of Fearnhead (2006) and Fearnhead and Liu (2007).
+"""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.snapshots import revised
-from jaxcp.backend.vectors import first_max, fold_max
+from jaxcp.backend.vectors import first_argmax, fold_max
 from jaxcp.base import checks
-from jaxcp.base.random import key_words, threefry, unit_interval
+from jaxcp.base.random import FIRST_FREE_STREAM, key_words, threefry, unit_interval
 from jaxcp.base.special import exp_of_negative
-from jaxcp.bayes.problem import Hazard, Posed, Problem, Request, choose_model, num_slots, pose, prepare
+from jaxcp.base.types import Shape
+from jaxcp.bayes.passes import (
+    Point,
+    begin,
+    filter_series,
+    for_each_problem,
+    in_square_blocks,
+    observed_sum,
+    points,
+)
+from jaxcp.bayes.problem import Problem, prepare
 from jaxcp.bayes.recursion import Runs, Step, advance
-from jaxcp.bayes.walk import begin, in_blocks, observed_sum, points, solve, walk
+from jaxcp.bayes.request import Hazard, Inputs, Request, check_request, choose_model, num_slots
 from jaxcp.masks import trace_back
 from jaxcp.models import Model
 
 _PASSES = 5  # of the filter, or their like in time
+_BELOW_ONE = 1 - 1e-7  # keeps a Gumbel draw finite
 
 
 class ChangepointPosterior(NamedTuple):
@@ -58,7 +72,7 @@ def changepoint_posterior(
     By default `kappa0` comes from the data, so that the prior covers the series' levels; see `models.Normal`.
     It is exact, and takes time in n² and memory in n^1.5, so it is refused beyond about 220,000 points.
     """
-    return _posed(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0).run(
+    return _checked(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0).run(
         _posterior
     )
 
@@ -82,21 +96,21 @@ def sample_segmentation(
     entry of `jax.random.split(key, batch_shape)`.
     """
     key = checks.as_key(key)
-    posed = _posed(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
-    request = posed.request._replace(key_words=_words_for_each(key, posed.batch_shape))
-    return posed._replace(request=request).run(_sample)
+    request = _checked(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
+    inputs = request.inputs._replace(key_words=_words_for_each(key, request.inputs.batch_shape))
+    return request._replace(inputs=inputs).run(_sample)
 
 
-def _posed(
-    x: ArrayLike, hazard: Hazard, model: Model | None, covariates: ArrayLike | None, **priors: Any
-) -> Posed:
-    posed = pose(x, hazard, choose_model(model, is_filtering=False, **priors), covariates)
-    posed.check_work(None, _PASSES, "use segment, or bocd with max_run_length")
-    return posed
+def _checked(
+    x: ArrayLike, hazard: Hazard, model: Model | None, covariates: ArrayLike | None, **priors: PyTree
+) -> Request:
+    request = check_request(x, hazard, choose_model(model, is_filtering=False, **priors), covariates)
+    request.check_work(None, _PASSES, "use segment, or bocd with max_run_length")
+    return request
 
 
 @partial(jax.jit, static_argnames="batch_shape")
-def _words_for_each(key: Array, batch_shape: tuple[int, ...]) -> Array:
+def _words_for_each(key: Array, batch_shape: Shape) -> Array:
     if not batch_shape:
         return key_words(key)
     words = jax.vmap(key_words)(jax.random.split(key, batch_shape).ravel())
@@ -115,47 +129,54 @@ def _trace_back(problem: Problem, lengths: Array) -> Array:
 
 def _change_probabilities(problem: Problem) -> tuple[Array, Array]:
     """Pass the posterior backwards. Filtered states are kept only every √n steps, and recomputed between."""
-    n = problem.x.shape[-1]
+    n, last_time = problem.x.shape[-1], problem.gaps.size - 1
     prior, start = begin(problem, num_slots(n, None))
-    blocks = in_blocks(points(problem))
-    blocks = jnp.arange(blocks[0].size, dtype="int32").reshape(blocks[0].shape), *blocks[1:]
+    blocks = in_square_blocks(points(problem))
+    blocks = blocks._replace(time=jnp.arange(blocks.time.size, dtype="int32").reshape(blocks.time.shape))
 
-    def filter_block(runs: Runs, block: Any) -> tuple[Runs, tuple[Array, Array]]:
-        def step(runs: Runs, point: Any) -> tuple[Runs, tuple[Array, Array]]:
-            runs, seen = advance(prior, runs, *point[1:], capped=False)
-            log_total = jnp.where(point[0] == problem.gaps.size - 1, 0, runs.log_mass[0])
-            return runs, (seen.log_predictive, _log_closing(problem, point[0], seen) - log_total)
+    def filter_block(runs: Runs, block: Point) -> tuple[Runs, tuple[Array, Array]]:
+        """Also each point's log predictive, and the log chance of each run length if its segment stops there."""
+
+        def step(runs: Runs, point: Point) -> tuple[Runs, tuple[Array, Array]]:
+            runs, seen = advance(prior, runs, point.x, point.covariates, capped=False)
+            log_total = jnp.where(point.time == last_time, 0, runs.log_mass[0])
+            return runs, (seen.log_predictive, _log_closing(problem, point.time, seen) - log_total)
 
         return lax.scan(step, runs, block)
 
-    def forwards(runs: Runs, block: Any) -> tuple[Runs, tuple[Runs, Array]]:
+    def forwards(runs: Runs, block: Point) -> tuple[Runs, tuple[Runs, Array]]:
         after, (log_predictive, _) = filter_block(runs, block)
         return after, (runs, log_predictive)
 
     def step_back(later: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
         # `later[r]` is the probability that the next point joins a run of r points.
         time, log_closing = point
-        stops = jnp.where(time == problem.gaps.size - 1, 1, later[0])
-        now = jnp.pad(later[1:], (0, 1)) + stops * exp_of_negative(jnp.minimum(log_closing, 0))
+        stops_here = jnp.where(time == last_time, 1, later[0])
+        goes_on = jnp.pad(later[1:], (0, 1))
+        now = goes_on + stops_here * exp_of_negative(jnp.minimum(log_closing, 0))
         return now, now[0]
 
-    def backwards(later: Array, saved: tuple[Runs, Any]) -> tuple[Array, Array]:
-        return lax.scan(step_back, later, (saved[1][0], filter_block(*saved)[1][1]), reverse=True)
+    def backwards(later: Array, saved: tuple[Runs, Point]) -> tuple[Array, Array]:
+        runs, block = saved
+        _, (_, log_closing) = filter_block(runs, block)
+        return lax.scan(step_back, later, (block.time, log_closing), reverse=True)
 
-    states, log_predictive = lax.scan(forwards, start, blocks)[1]
+    _, saved = lax.scan(forwards, start, blocks)
+    states, log_predictive = saved
     _, by_block = lax.scan(backwards, jnp.zeros_like(start.log_mass), (states, blocks), reverse=True)
     change_prob = jnp.where(jnp.arange(n) > 0, jnp.minimum(by_block.ravel()[:n], 1), 0)
     return change_prob, observed_sum(problem, log_predictive.ravel())
 
 
-def _posterior(request: Request) -> ChangepointPosterior:
-    n = request.x.shape[-1]
+def _posterior(inputs: Inputs) -> ChangepointPosterior:
+    n = inputs.x.shape[-1]
 
-    def one(problem: Problem, _: Any, stages: int) -> tuple[Array, Array, Array]:
-        def likeliest(time: Array, _: Runs, step: Step) -> Array:
-            return first_max(_log_closing(problem, time, step))[1]
+    def smooth(problem: Problem, _: int = 1) -> tuple[Array, Array, Array]:
+        def likeliest_length(time: Array, _: Runs, step: Step) -> Array:
+            return first_argmax(_log_closing(problem, time, step))
 
-        return *_change_probabilities(problem), _trace_back(problem, walk(problem, likeliest, total=fold_max))
+        lengths = filter_series(problem, likeliest_length, total=fold_max)
+        return *_change_probabilities(problem), _trace_back(problem, lengths)
 
     def report(
         problem: Problem, change_prob: Array, evidence: Array, is_change: Array
@@ -168,26 +189,26 @@ def _posterior(request: Request) -> ChangepointPosterior:
             valid=valid,
         )
 
-    problems = jax.vmap(prepare)(request)
-    found = solve(one, problems, differentiable=lambda rows, _: jax.vmap(lambda p: one(p, (), 1))(rows[0]))
-    return jax.vmap(report)(problems, *found)
+    problems = jax.vmap(prepare)(inputs)
+    return jax.vmap(report)(problems, *for_each_problem(smooth, problems, differentiable=jax.vmap(smooth)))
 
 
-def _sample(request: Request) -> SegmentationDraw:
+def _sample(inputs: Inputs) -> SegmentationDraw:
     # Each time draws its segment's start as the filter passes. Tracing back uses each draw at most once,
     # so the result is exact, and no filtered state is stored.
-    def one(problem: Problem, words: Array, stages: int) -> tuple[Array, Array]:
-        def draw(time: Array, _: Runs, step: Step) -> tuple[Array, Array]:
-            uniform = unit_interval(threefry(words, time + 4, jnp.arange(len(step.log_ending)))[0])
-            gumbel = -jnp.log(-jnp.log1p(-jnp.minimum(uniform, 1 - 1e-7))).astype(step.log_ending.dtype)
-            return first_max(_log_closing(problem, time, step) + gumbel)[1], step.log_predictive
+    def draw(problem: Problem, words: Array, num_stages: int) -> tuple[Array, Array]:
+        def draw_length(time: Array, _: Runs, step: Step) -> tuple[Array, Array]:
+            bits = threefry(words, FIRST_FREE_STREAM + time, jnp.arange(len(step.log_ending)))[0]
+            exponential = -jnp.log1p(-jnp.minimum(unit_interval(bits), _BELOW_ONE))
+            gumbel = -jnp.log(exponential).astype(step.log_ending.dtype)
+            return first_argmax(_log_closing(problem, time, step) + gumbel), step.log_predictive
 
-        lengths, log_predictive = walk(problem, draw, stages=stages)
+        lengths, log_predictive = filter_series(problem, draw_length, num_stages=num_stages)
         return _trace_back(problem, lengths), observed_sum(problem, log_predictive)
 
     def report(problem: Problem, is_change: Array, evidence: Array) -> SegmentationDraw:
         valid = problem.valid & ~jnp.isnan(evidence)
-        return SegmentationDraw(problem.gaps.unpack(is_change & valid, False)[: request.x.shape[-1]], valid)
+        return SegmentationDraw(problem.gaps.unpack(is_change & valid, False)[: inputs.x.shape[-1]], valid)
 
-    problems = jax.vmap(prepare)(request)
-    return jax.vmap(report)(problems, *solve(one, problems, request.key_words))
+    problems = jax.vmap(prepare)(inputs)
+    return jax.vmap(report)(problems, *for_each_problem(draw, problems, inputs.key_words))

@@ -1,17 +1,19 @@
 """Lay a series out for a cost, and run that cost along it."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import ArrayLike, PyTree
 
 from jaxcp import scales
 from jaxcp.backend.loops import long_scan
 from jaxcp.base import precision
 from jaxcp.base.arrays import at_least
 from jaxcp.base.gaps import Gaps, pack_rows
-from jaxcp.costs import Cost, as_cost
+from jaxcp.costs.base import Cost
+from jaxcp.costs.names import as_cost
 
 _SQUARING_MARGIN = 32  # the squares of smaller moves than the largest must not underflow either
 
@@ -25,7 +27,7 @@ class Costed(NamedTuple):
     valid: Array
 
 
-def checked_series(y: Any, cost: str | Cost) -> tuple[Array, Cost]:
+def checked_series(y: ArrayLike, cost: str | Cost) -> tuple[Array, Cost]:
     """The series and the cost, checked against each other."""
     cost = as_cost(cost)
     y = precision.centred(y).values if cost.of_one_channel.ignores_level else precision.uncentred(y)
@@ -39,7 +41,7 @@ def batch_shape_of(y: Array, cost: Cost | None) -> tuple[int, ...]:
     return y.shape[: -2 if cost is not None and cost.has_channels else -1]
 
 
-def lay_out(rows: Array, cost: Cost, penalties: Array | None = None) -> Costed:
+def pack_for_cost(rows: Array, cost: Cost, penalties: Array | None = None) -> Costed:
     """Prepare each series. A penalty says how small a move the caller cares about."""
     return jax.vmap(_costed, (0, 0, None, 0))(*pack_rows(at_least(1, rows), jnp.nan), cost, penalties)
 
@@ -63,7 +65,7 @@ def _costed(gaps: Gaps, y: Array, cost: Cost, penalty: Array | None) -> Costed:
     return Costed(jnp.where(valid & is_inside, packed, 0), cost, gaps, valid)
 
 
-def blank_stats(cost: Cost, like: Array) -> Any:
+def blank_stats(cost: Cost, like: Array) -> PyTree:
     """Empty statistics for as many segments as `like` has entries."""
     return jax.tree.map(lambda leaf: jnp.zeros_like(like) + leaf, cost.empty())
 
@@ -73,12 +75,14 @@ def running_costs(cost: Cost, y: Array, restarts: Array, *, reverse: bool = Fals
     zeros = jnp.zeros_like(y, shape=restarts.shape[1:])
     blank = blank_stats(cost, zeros), zeros
 
-    def step(carry: Any, point: tuple[Array, Array]) -> tuple[Any, Array]:
-        stats, count = jax.tree.map(lambda fresh, kept: jnp.where(point[1], fresh, kept), blank, carry)
-        stats = jax.tree.map(lambda leaf: (leaf + zeros).astype(y.dtype), cost.add(stats, point[0], count))
+    def step(carry: tuple[PyTree, Array], point: tuple[Array, Array]) -> tuple[tuple[PyTree, Array], Array]:
+        x, restarts_here = point
+        stats, count = jax.tree.map(lambda fresh, kept: jnp.where(restarts_here, fresh, kept), blank, carry)
+        stats = jax.tree.map(lambda leaf: (leaf + zeros).astype(y.dtype), cost.add(stats, x, count))
         return (stats, count + 1), cost.score(stats, count + 1)
 
-    return long_scan(step, blank, (y.T, restarts), reverse=reverse)[1]
+    _, costs = long_scan(step, blank, (y.T, restarts), reverse=reverse)
+    return costs
 
 
 def gains_under(costed: Costed) -> Array:

@@ -1,7 +1,6 @@
 """How much better than a constant a change explains centred columns, under AR(1) noise."""
 
 from functools import partial
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -14,12 +13,13 @@ from jaxcp.backend.reductions import SUM
 from jaxcp.masks import trace_back
 from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
-from jaxcp.single.sieve import ar1_deviance, centred, inside
-from jaxcp.single.split import Search, scaled_split
+from jaxcp.single.ar1 import TINY, best_step, centred, gain_under_ar1, inside
+from jaxcp.single.split import Search
 
 CHANGE_PENALTY = 2.5  # times log(n)
 HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
-HIGHEST_SINGLE_PHI = 0.98
+_NORMAL_KURTOSIS = 3
+_MOST_EXCESS, _EXCESS_POWER = 3, 0.9  # how the penalty grows with the kurtosis; chosen by simulation
 _MIN_SIZE = 3
 _SLOTS = 12
 _LONGEST_BY_PREFIX_SUMS = 384
@@ -57,7 +57,7 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
             return by_prefix_sums(Summed(pair[0], size, 0), pair[1], len(z), _MIN_SIZE, None)[0][0]
 
         sums = Sequential.scores(lambda value: (value,), lambda _, total: total, padded_for_sums(z))
-        return map_series(column, (sums.T, penalty)).T
+        return map_series(column, (sums.T, penalty), has_own_loops=True).T
 
     def fit(penalty: Array) -> tuple[Array, Array]:
         is_change = (by_sums if len(z) <= _LONGEST_BY_PREFIX_SUMS else by_pruning)(penalty)
@@ -67,45 +67,20 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
     return fused(partial(lax.map, fit))(penalties)
 
 
-def _single_step(z: Array, size: Array, search: Search) -> Array:
-    """The two means of each column's best split; zeros if it has none."""
-
-    def best(z: Array, size: Array, search: Search) -> tuple[Array, Array]:
-        return Sequential.best(
-            lambda value: (jnp.where(value == value, value, 0), (value == value).astype(z.dtype)),
-            lambda value, total, count: search.gain(size, value == value, total, count),
-            z,
-            1 - 1e-6,
-        )
-
-    gain, location = fused(best)(jnp.where(inside(size, z), z, jnp.nan), size, search)
-    is_after = jnp.arange(len(z), dtype="int32")[:, None] >= location
-    total = jnp.where(is_after & (gain > 0), z, 0).sum(0)
-    return jnp.where(is_after, total / jnp.maximum(size - location, 1), -total / jnp.maximum(location, 1))
-
-
 def _projection(z: Array, shape: Array) -> Array:
-    return shape * (shape * z).sum(0) / jnp.maximum((shape * shape).sum(), 1e-30)
+    return shape * (shape * z).sum(0) / jnp.maximum((shape * shape).sum(), TINY)
 
 
-def _gain_of(fit: Array, z: Array, size: Array, highest: float) -> Array:
-    deviance = partial(ar1_deviance, size=size, total=(z * z).sum(0), highest=highest)
-    return deviance(z) - deviance(jnp.where(inside(size, z), z - fit, 0))
-
-
-def one_change(z: Array, size: Array, search: Search) -> Array:
-    """The evidence for the best split."""
-    if search.cost is not None:
-        return scaled_split(jnp.where(inside(size, z), z, jnp.nan).T, search, "sd").statistic
-    return _gain_of(_single_step(z, size, search), z, size, HIGHEST_SINGLE_PHI)
-
-
-def any_change(z: Array, size: Array, _: Any) -> Array:
+def any_change(z: Array, size: Array) -> Array:
     """The evidence for the best of a split, a line, a parabola and two segmentations."""
     count = jnp.maximum(size, 2).astype(z.dtype)
     # Heavy tails make chance clusters, which short segments would fit.
-    kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, 1e-30)
-    penalty = CHANGE_PENALTY * jnp.log(count) * jnp.clip(kurtosis / 3, 1, 3) ** 0.9
+    kurtosis = count * (z**4).sum(0) / jnp.maximum((z * z).sum(0) ** 2, TINY)
+    penalty = (
+        CHANGE_PENALTY
+        * jnp.log(count)
+        * jnp.clip(kurtosis / _NORMAL_KURTOSIS, 1, _MOST_EXCESS) ** _EXCESS_POWER
+    )
     time = centred(jnp.arange(len(z), dtype=z.dtype)[:, None] / count, size)
     trend = _projection(z, time)
     arch = trend + _projection(z, centred(time * time, size))  # a rise and fall, which counts as two changes
@@ -114,7 +89,7 @@ def any_change(z: Array, size: Array, _: Any) -> Array:
     variances = jnp.stack([(moves * moves).sum(0) / 2, (z * z).sum(0)]) / count
 
     counts, fits = _segmented(z, size, penalty * variances)
-    fits = jnp.concatenate([fits, jnp.stack([_single_step(z, size, Search.checked(_MIN_SIZE)), trend, arch])])
+    fits = jnp.concatenate([fits, jnp.stack([best_step(z, size, Search.checked(_MIN_SIZE)), trend, arch])])
     extra_changes = jnp.pad(jnp.maximum(counts - 1, 0), ((0, 3), (0, 0))).at[-1].set(1)
-    gains = lax.map(lambda fit: _gain_of(fit, z, size, HIGHEST_PHI), fits)
+    gains = lax.map(lambda fit: gain_under_ar1(fit, z, size, HIGHEST_PHI), fits)
     return (gains - penalty * extra_changes).max(0)

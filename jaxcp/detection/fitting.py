@@ -18,6 +18,8 @@ _STEEP = 3.0  # in noise sds; a trend that rises less can't be told from a step,
 # These two were tuned on the Turing Change Point Dataset.
 _SMOOTH = 0.1
 _COARSE_SHARE = 0.08
+_SLOPE_DISCOUNT = 0.6  # of a parameter; one slope is cheaper than a step, which must also be placed
+_GENTLE_TREND_SURCHARGE = 5  # in -2 log likelihood, over a step's cost
 _MOST_CHANGES = 20_000
 _LONG = 10**5  # from here on, changes are refined once rather than at every step
 
@@ -183,8 +185,10 @@ def best_fit(z: np.ndarray) -> tuple[Fit, Sums]:
     bend_cost = (_LINE_PENALTY + 2 * (channels - 1)) * log_n
     trend = lines.fit([])
     is_steep = (np.abs(trend.fitted[-1] - trend.fitted[0]) > _STEEP * trend.sd).any()
-    slope_cost = (channels - 0.6) * log_n
-    options = [(trend.deviance + (slope_cost if is_steep else step_cost + 5), trend, lines)]
+    slope_cost = (channels - _SLOPE_DISCOUNT) * log_n
+    options = [
+        (trend.deviance + (slope_cost if is_steep else step_cost + _GENTLE_TREND_SURCHARGE), trend, lines)
+    ]
     for sums, cost, base in ((levels, step_cost, 0), (lines, bend_cost, slope_cost)):
         if fit := _best_segmentation(sums, cost):
             options.append((fit.deviance + base + cost * len(fit.changes), fit, sums))

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcp.scales import running_medians
+from jaxcp.scales import nearest_medians
 
 REACH = 2.5  # in noise sds
 _CAPPING_ROUNDS = 12
@@ -30,6 +30,5 @@ def spike_reach(z: Any, size: Any, total: Callable[[Any], Any] = np.sum) -> Any:
 
 def clip_spikes(z: Any, size: Any, reach: Any) -> Any:
     """Pull each point to within `reach` of the median of the five around it, or of the nearest five."""
-    xp = z.__array_namespace__()
-    median = running_medians(z)[xp.clip(xp.arange(len(z)) - 2, 0, xp.maximum(size - 5, 0))]
-    return xp.clip(z, median - reach, median + reach)
+    median = nearest_medians(z, size)
+    return z.__array_namespace__().clip(z, median - reach, median + reach)

@@ -4,15 +4,17 @@ import abc
 import dataclasses
 import functools
 import inspect
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
 from jaxcp import scales
 from jaxcp.base import checks, precision
 from jaxcp.base.pytrees import Pytree, withdraw_inherited
+from jaxcp.base.types import Numbers, Shape
 
 
 class Context(NamedTuple):
@@ -20,7 +22,7 @@ class Context(NamedTuple):
 
     count: Array  # type: ignore[assignment]
     """How many points the run holds, as a float."""
-    table: Any
+    table: PyTree
     """`model.tabulate(count)`."""
     previous: Array
     """The last `model.num_lags` observed points, newest first. The first point stands in for earlier ones."""
@@ -32,12 +34,16 @@ class Model(Pytree):
     """A prior over a segment's parameters, as the two methods that describe one run of points.
 
     A subclass becomes a frozen dataclass and a pytree: declare its priors as annotated fields. Write the
-    methods for one run and one point; jaxcp maps them over run lengths and series.
+    methods for one run and one point; jaxcp maps them over run lengths and series. Only `empty` and `add` are
+    needed. `supports`, `with_defaults`, `tabulate` and `num_lags` are optional, and the other methods are
+    derived from these and the class variables.
     """
 
     rules: ClassVar[dict[str, checks.Rule]] = {}
+    """What the fields that are not in `positive` must satisfy."""
     positive: ClassVar[tuple[str, ...]] = ()
-    """The fields that `fit_bocd` fits on a log scale. It refuses a model that does not list them."""
+    """The fields that must be positive. `fit_bocd` fits them on a log scale, and refuses a
+    model that does not list them."""
     level: ClassVar[str | None] = None
     """The prior that, moved along with the data, leaves every density as it was. Float64 input can then be
     centred. A subclass that redefines a method must name it again."""
@@ -52,14 +58,14 @@ class Model(Pytree):
         super().__init_subclass__()
 
     @abc.abstractmethod
-    def empty(self, num_covariates: int) -> Any:
+    def empty(self, num_covariates: int) -> PyTree:
         """The statistics of a run with no points, as a pytree of floats."""
 
     @abc.abstractmethod
-    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
+    def add(self, stats: PyTree, x: Array, context: Context) -> tuple[PyTree, Array]:
         """The statistics after one more point, and the log density with which the run predicted it."""
 
-    def tabulate(self, count: Array) -> Any:
+    def tabulate(self, count: Array) -> PyTree:
         """Whatever depends on the count alone. It is computed once, and comes back as `context.table`."""
         return ()
 
@@ -79,7 +85,7 @@ class Model(Pytree):
         """The model with the defaults that `bocd`, `fit_bocd` and streams take in place of the data's."""
         return self
 
-    def shifted(self, by: Any) -> Self:
+    def shifted(self, by: Numbers) -> Self:
         """The model of the data plus `by`. It needs a `level`."""
         if self.level is None or getattr(self, self.level) is None:
             return self
@@ -117,7 +123,7 @@ class Model(Pytree):
         """How many earlier points `context.previous` holds."""
         return 0
 
-    def broadcast(self, shape: tuple[int, ...]) -> Self:
+    def broadcast(self, shape: Shape) -> Self:
         """The model with one value of every prior for each series, or channel, of `shape`."""
         priors = {}
         for field in dataclasses.fields(self):  # type: ignore[arg-type]
@@ -128,17 +134,20 @@ class Model(Pytree):
                 priors[field.name] = jnp.broadcast_to(value, shape + own)
         return dataclasses.replace(self, **priors)  # type: ignore[type-var]
 
+    def _all_rules(self) -> dict[str, checks.Rule]:
+        return self.rules | {name: checks.POSITIVE for name in self.positive if name not in self.rules}
+
     def unset(self) -> list[str]:
         """The priors that still await `with_defaults`."""
-        return [name for name in self.rules if getattr(self, name) is None]
+        return [name for name in self._all_rules() if getattr(self, name) is None]
 
     def check(self) -> None:
         """Raise for a prior that is known to be wrong."""
-        for name, rule in self.rules.items():
+        for name, rule in self._all_rules().items():
             if getattr(self, name) is not None:
                 rule.check(**{name: getattr(self, name)})
 
     def is_proper(self) -> Array:
         """Whether all priors are in range."""
-        holds = (jnp.all(rule.holds(getattr(self, name))) for name, rule in self.rules.items())
+        holds = (jnp.all(rule.holds(getattr(self, name))) for name, rule in self._all_rules().items())
         return functools.reduce(jnp.logical_and, holds, jnp.bool_(True))

@@ -1,12 +1,14 @@
 """Several channels that change together."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax
 import jax.numpy as jnp
 from jax import Array
+from jaxtyping import PyTree
 
+from jaxcp.base.types import Numbers
 from jaxcp.models.base import Context, Model
 from jaxcp.models.normal import Normal
 
@@ -27,17 +29,18 @@ class Channels(Model):
     def broadcast(self, shape: tuple[int, ...]) -> Self:
         return dataclasses.replace(self, model=self.model.broadcast(shape))
 
-    def _each(self, method: str, in_axes: Any, *args: Any) -> Any:
+    def _each(self, method: str, in_axes: PyTree, *args: PyTree) -> PyTree:
+        """A method of each channel's model. `in_axes` says which axis of each argument runs over channels."""
         return jax.vmap(lambda model, *args: getattr(model, method)(*args), (0, *in_axes))(self.model, *args)
 
-    def empty(self, num_covariates: int) -> Any:
+    def empty(self, num_covariates: int) -> PyTree:
         return jax.vmap(lambda model: model.empty(num_covariates))(self.model)
 
-    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
+    def add(self, stats: PyTree, x: Array, context: Context) -> tuple[PyTree, Array]:
         stats, log_densities = self._each("add", [0, 0, _CONTEXT_AXES], stats, x, context)
         return stats, jnp.asarray(sum(log_densities))
 
-    def tabulate(self, count: Array) -> Any:
+    def tabulate(self, count: Array) -> PyTree:
         return self._each("tabulate", [None], count)
 
     def supports(self, x: Array) -> Array:
@@ -52,7 +55,7 @@ class Channels(Model):
     def for_filtering(self) -> Self:
         return dataclasses.replace(self, model=self.model.for_filtering())
 
-    def shifted(self, by: Any) -> Self:
+    def shifted(self, by: Numbers) -> Self:
         return dataclasses.replace(self, model=self.model.shifted(by))
 
     @property
@@ -82,4 +85,4 @@ class Channels(Model):
         return self.model.is_proper()
 
 
-_CONTEXT_AXES: Any = Context(count=None, table=0, previous=1, covariates=None)  # type: ignore[arg-type]
+_CONTEXT_AXES = Context(count=None, table=0, previous=1, covariates=None)  # type: ignore[arg-type]

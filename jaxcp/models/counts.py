@@ -2,13 +2,13 @@
 
 import dataclasses
 import math
-from typing import Any, ClassVar, Self
+from typing import ClassVar, Self
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.base import checks
 from jaxcp.base.special import stirling_error
+from jaxcp.base.types import FROM_DATA, Number
 from jaxcp.models.base import Context, Model
 
 
@@ -20,10 +20,9 @@ class Poisson(Model):
         beta0: The prior's rate; by default such that the prior mean is the series' mean.
     """
 
-    alpha0: Any = 1.0
-    beta0: Any = None
+    alpha0: Number = 1.0
+    beta0: Number = FROM_DATA
 
-    rules: ClassVar = dict.fromkeys(("alpha0", "beta0"), checks.POSITIVE)
     positive: ClassVar = ("alpha0", "beta0")
 
     def with_defaults(self, x: Array, covariates: Array) -> Self:
@@ -37,22 +36,23 @@ class Poisson(Model):
     def supports(self, x: Array) -> Array:
         return (x >= 0) & (x == jnp.round(x))
 
-    def empty(self, num_covariates: int) -> Any:
+    def empty(self, num_covariates: int) -> Number:
         return self.alpha0 / self.beta0  # the posterior mean, which keeps its digits where a total would not
 
-    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
-        # The negative binomial in Loader's saddle-point form: log-gammas of large counts would cancel.
+    def add(self, rate: Array, x: Array, context: Context) -> tuple[Array, Array]:
+        # The negative binomial in Loader's (2000) saddle-point form: log-gammas of large counts would cancel.
         exposure = self.beta0 + context.count
-        shape, events = stats * exposure, jnp.maximum(x, 1)
+        shape, events = rate * exposure, jnp.maximum(x, 1)
         total = shape + events
-        surplus = (events - stats) * exposure / (exposure + 1)
+        surplus = (events - rate) * exposure / (exposure + 1)
         expected = total / (exposure + 1)
         deviance = _log_ratio(events, expected, surplus) + _log_ratio(shape, expected * exposure, -surplus)
         stirling = stirling_error(total) - stirling_error(shape) - stirling_error(events)
-        some = stirling - deviance + 0.5 * jnp.log(shape / (total * events * (2 * math.pi)))
+        log_density = stirling - deviance + 0.5 * jnp.log(shape / (total * events * (2 * math.pi)))
+        log_density_of_zero = -shape * jnp.log1p(1 / exposure)
         # The second form is the more accurate, except that it cancels when the prior weighs little.
-        mean = jnp.where(exposure < 1, (shape + x) / (exposure + 1), stats + (x - stats) / (exposure + 1))
-        return mean, jnp.where(x > 0, some, -shape * jnp.log1p(1 / exposure))
+        rate = jnp.where(exposure < 1, (shape + x) / (exposure + 1), rate + (x - rate) / (exposure + 1))
+        return rate, jnp.where(x > 0, log_density, log_density_of_zero)
 
 
 def _log_ratio(count: Array, expected: Array, difference: Array) -> Array:
@@ -71,21 +71,20 @@ class Bernoulli(Model):
         beta0: The prior's count of zeros.
     """
 
-    alpha0: Any = 1.0
-    beta0: Any = 1.0
+    alpha0: Number = 1.0
+    beta0: Number = 1.0
 
-    rules: ClassVar = dict.fromkeys(("alpha0", "beta0"), checks.POSITIVE)
     positive: ClassVar = ("alpha0", "beta0")
 
     def supports(self, x: Array) -> Array:
         return (x == 0) | (x == 1)
 
-    def tabulate(self, count: Array) -> Any:
+    def tabulate(self, count: Array) -> Array:
         return jnp.log(self.alpha0 + self.beta0 + count)
 
-    def empty(self, num_covariates: int) -> Any:
+    def empty(self, num_covariates: int) -> Number:
         return 0.0  # the number of ones
 
-    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
-        alike = jnp.where(x > 0, self.alpha0 + stats, self.beta0 + (context.count - stats))
-        return stats + x, jnp.log(alike) - context.table
+    def add(self, ones: Array, x: Array, context: Context) -> tuple[Array, Array]:
+        alike = jnp.where(x > 0, self.alpha0 + ones, self.beta0 + (context.count - ones))
+        return ones + x, jnp.log(alike) - context.table

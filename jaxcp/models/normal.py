@@ -1,17 +1,19 @@
-"""Gaussian segments."""
+"""Gaussian segments, with the conjugate updates in Murphy (2007)."""
 
 import dataclasses
 import math
-from typing import Any, ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jaxcp import scales
 from jaxcp.backend.snapshots import revised
 from jaxcp.base import checks
 from jaxcp.base.arrays import at_least
 from jaxcp.base.special import log1p, log_gamma_half_step
+from jaxcp.base.types import FROM_DATA, Number
 from jaxcp.models.base import Context, Model
 
 _FARTHEST = 1e15  # in prior sds; the square must fit a float32
@@ -28,22 +30,42 @@ class Scatter(NamedTuple):
     def grown(self, increase: Array, alpha_after: Array) -> tuple["Scatter", Array]:
         """After a point, and the part of Student's log density of that point that depends on the data."""
         growth = log1p(increase / self.beta)
-        return Scatter(
-            self.beta + increase, self.log_beta + growth
-        ), -0.5 * self.log_beta - alpha_after * growth
+        log_kernel = -0.5 * self.log_beta - alpha_after * growth
+        return Scatter(self.beta + increase, self.log_beta + growth), log_kernel
+
+    @classmethod
+    def of_prior(cls) -> "Scatter":
+        return cls(jnp.ones(()), jnp.zeros(()))
+
+
+class NormalStats(NamedTuple):
+    """A run's posterior."""
+
+    mean: Number  # from `mu0`, in units of the root of `beta0`
+    scatter: Scatter
+
+
+class Weights(NamedTuple):
+    """What a run's length says about its next point."""
+
+    gain: Array  # the share of the forecast error that goes into the mean
+    error_weight: Array  # half the share of its square that counts as noise
+    log_constant: Array  # the part of the log density that does not depend on the data
+    alpha_after: Array | None = None
 
 
 class GaussianModel(Model):
     """What the Gaussian models share: a prior mean, and a scale in whose units they work."""
 
-    mu0: Any = None
+    mu0: Number = FROM_DATA
 
     @property
     def sd(self) -> Array:
         """The prior's typical noise sd."""
         raise NotImplementedError
 
-    def standardise(self, x: Array, variance: Array) -> Array:
+    def standardise(self, x: Array, variance: Number) -> Array:
+        """The distance from `mu0`, in units of the root of `variance`."""
         return jnp.clip((x - self.mu0) * lax.rsqrt(variance), -_FARTHEST, _FARTHEST)
 
     def with_noise_from(self, x: Array) -> Self:
@@ -80,7 +102,7 @@ class GaussianModel(Model):
 
     @property
     def fitted_fields(self) -> dict[str, Array]:
-        return {"mu0": self.mu0, **super().fitted_fields}
+        return {"mu0": jnp.asarray(self.mu0), **super().fitted_fields}
 
 
 class Normal(GaussianModel):
@@ -98,14 +120,12 @@ class Normal(GaussianModel):
             most neighbours tie, it is the typical jump squared over 12.
     """
 
-    kappa0: Any = None
-    alpha0: Any = 3.0
-    beta0: Any = None
-    rounding: Any = 0.0
+    kappa0: Number = FROM_DATA
+    alpha0: Number = 3.0
+    beta0: Number = FROM_DATA
+    rounding: Number = 0.0
 
-    rules: ClassVar = {"mu0": checks.FINITE, "rounding": checks.NON_NEGATIVE} | dict.fromkeys(
-        ("kappa0", "alpha0", "beta0"), checks.POSITIVE
-    )
+    rules: ClassVar = {"mu0": checks.FINITE, "rounding": checks.NON_NEGATIVE}
     positive: ClassVar = ("kappa0", "alpha0", "beta0")
     level: ClassVar = "mu0"
 
@@ -123,25 +143,27 @@ class Normal(GaussianModel):
 
     def log_constant(self, count: Array) -> Array:
         """The part of Student's log density that depends on the count alone."""
-        return log_gamma_half_step(self.alpha0 + count / 2) - 0.5 * (
-            jnp.log(self.beta0) + math.log(2 * math.pi)
-        )
+        log_scale = 0.5 * (jnp.log(self.beta0) + math.log(2 * math.pi))
+        return log_gamma_half_step(self.alpha0 + count / 2) - log_scale
 
-    def tabulate(self, count: Array) -> Any:
+    def tabulate(self, count: Array) -> PyTree:
         kappa = self.kappa0 + count
-        constant = self.log_constant(count) - 0.5 * jnp.log1p(1 / kappa)
-        return 1 / (kappa + 1), kappa / (2 * (kappa + 1)), self.alpha0 + (count + 1) / 2, constant
-
-    def empty(self, num_covariates: int) -> Any:
-        return 0.0, Scatter(jnp.ones(()), jnp.zeros(()))
-
-    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
-        (mean, scatter), (gain, weight, alpha_after, constant) = stats, context.table
-        error = self.standardise(x, self.beta0) - mean
-        scatter, kernel = scatter.grown(
-            weight * error * error + self.rounding / (2 * self.beta0), alpha_after
+        return Weights(
+            gain=1 / (kappa + 1),
+            error_weight=kappa / (2 * (kappa + 1)),
+            log_constant=self.log_constant(count) - 0.5 * jnp.log1p(1 / kappa),
+            alpha_after=self.alpha0 + (count + 1) / 2,
         )
-        return (mean + gain * error, scatter), constant + kernel
+
+    def empty(self, num_covariates: int) -> PyTree:
+        return NormalStats(0.0, Scatter.of_prior())
+
+    def add(self, stats: PyTree, x: Array, context: Context) -> tuple[PyTree, Array]:
+        weights = context.table
+        error = self.standardise(x, self.beta0) - stats.mean
+        increase = weights.error_weight * error * error + self.rounding / (2 * self.beta0)
+        scatter, log_kernel = stats.scatter.grown(increase, weights.alpha_after)
+        return NormalStats(stats.mean + weights.gain * error, scatter), weights.log_constant + log_kernel
 
 
 class KnownVariance(GaussianModel):
@@ -153,10 +175,10 @@ class KnownVariance(GaussianModel):
         kappa0: How many points `mu0` is worth; by default as for `Normal`.
     """
 
-    variance: Any = None
-    kappa0: Any = None
+    variance: Number = FROM_DATA
+    kappa0: Number = FROM_DATA
 
-    rules: ClassVar = {"mu0": checks.FINITE, "variance": checks.POSITIVE, "kappa0": checks.POSITIVE}
+    rules: ClassVar = {"mu0": checks.FINITE, "variance": checks.POSITIVE}
     positive: ClassVar = ("kappa0",)
     level: ClassVar = "mu0"
 
@@ -168,15 +190,17 @@ class KnownVariance(GaussianModel):
         variance = scales.noise_variance(x)[0] if self.variance is None else self.variance
         return dataclasses.replace(self, variance=variance)
 
-    def tabulate(self, count: Array) -> Any:
+    def tabulate(self, count: Array) -> Weights:
         kappa = self.kappa0 + count
-        constant = -0.5 * (jnp.log1p(1 / kappa) + jnp.log(self.variance) + math.log(2 * math.pi))
-        return 1 / (kappa + 1), kappa / (2 * (kappa + 1)), constant
+        log_constant = -0.5 * (jnp.log1p(1 / kappa) + jnp.log(self.variance) + math.log(2 * math.pi))
+        return Weights(
+            gain=1 / (kappa + 1), error_weight=kappa / (2 * (kappa + 1)), log_constant=log_constant
+        )
 
-    def empty(self, num_covariates: int) -> Any:
-        return 0.0
+    def empty(self, num_covariates: int) -> float:
+        return 0.0  # the posterior mean, from `mu0` in noise sds
 
-    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
-        gain, weight, constant = context.table
-        error = self.standardise(x, self.variance) - stats
-        return stats + gain * error, constant - weight * error * error
+    def add(self, mean: Array, x: Array, context: Context) -> tuple[Array, Array]:
+        weights = context.table
+        error = self.standardise(x, self.variance) - mean
+        return mean + weights.gain * error, weights.log_constant - weights.error_weight * error * error

@@ -1,15 +1,25 @@
 """Segments that follow a linear regression."""
 
 import dataclasses
-from typing import Any, ClassVar, Self
+from collections.abc import Iterable
+from typing import ClassVar, NamedTuple, Self
 
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.base import checks
 from jaxcp.base.pytrees import static
+from jaxcp.base.types import FROM_DATA, Number
 from jaxcp.models.base import Context
 from jaxcp.models.normal import Normal, Scatter
+
+
+class RegressionStats(NamedTuple):
+    """A run's posterior, for regressors that are scaled to give each coefficient's prior unit variance."""
+
+    coefficients: Array
+    root: Array  # a square root of their covariance
+    scatter: Scatter
 
 
 class Regression(Normal):
@@ -30,9 +40,9 @@ class Regression(Normal):
 
     trend: bool = static(False)
     lags: int = static(0)
-    slope_scale: Any = 1.0
-    lag_scale: Any = 0.5
-    covariate_scale: Any = None
+    slope_scale: Number = 1.0
+    lag_scale: Number = 0.5
+    covariate_scale: Number = FROM_DATA
 
     positive: ClassVar = Normal.positive  # the three scales stay as given
     level: ClassVar = "mu0"
@@ -57,31 +67,36 @@ class Regression(Normal):
         power = jnp.nansum(covariates**2, -1) / jnp.maximum(jnp.sum(x == x), 1)
         return dataclasses.replace(model, covariate_scale=lax.rsqrt(jnp.where(power > 0, power, 1)))
 
-    def tabulate(self, count: Array) -> Any:
-        return self.alpha0 + (count + 1) / 2, self.log_constant(count)
+    def tabulate(self, count: Array) -> tuple[Array, Array]:
+        alpha_after = self.alpha0 + (count + 1) / 2
+        return alpha_after, self.log_constant(count)
 
-    def empty(self, num_covariates: int) -> Any:
+    def empty(self, num_covariates: int) -> RegressionStats:
         size = 1 + self.trend + self.lags + num_covariates
-        return jnp.zeros(size), jnp.eye(size), Scatter(jnp.ones(()), jnp.zeros(()))
+        return RegressionStats(jnp.zeros(size), jnp.eye(size), Scatter.of_prior())
 
-    def add(self, stats: Any, x: Array, context: Context) -> tuple[Any, Array]:
-        (coefficients, root, scatter), (alpha_after, constant) = stats, context.table
-        # Scaled so that every coefficient's prior has unit variance.
-        regressors = [
-            lax.rsqrt(self.kappa0),
-            *([context.count * self.slope_scale] if self.trend else []),
-            *(self.standardise(context.previous, self.beta0 / self.alpha0) * self.lag_scale),
-            *(context.covariates * (1 if self.covariate_scale is None else self.covariate_scale)),
-        ]
-        error = self.standardise(x, self.beta0) - sum(c * r for c, r in zip(coefficients, regressors))
-        projected = jnp.asarray(sum(row * r for row, r in zip(root, regressors)))
-        variance = jnp.asarray(1 + sum(p * p for p in projected))
-        # Potter's update of the covariance's square root, which stays positive in float32.
-        direction = jnp.asarray(sum(column * p for column, p in zip(root.T, projected)))
-        root = root - direction[:, None] * projected / (variance + jnp.sqrt(variance))
-        scatter, kernel = scatter.grown(
-            (error * error / variance + self.rounding / self.beta0) / 2, alpha_after
-        )
-        return (coefficients + direction * (error / variance), root, scatter), constant - 0.5 * jnp.log(
+    def _regressors(self, context: Context) -> list[Array]:
+        trend = [context.count * self.slope_scale] if self.trend else []
+        lags = self.standardise(context.previous, self.beta0 / self.alpha0) * self.lag_scale
+        covariates = context.covariates * (1 if self.covariate_scale is None else self.covariate_scale)
+        return [lax.rsqrt(self.kappa0), *trend, *lags, *covariates]
+
+    def add(self, stats: RegressionStats, x: Array, context: Context) -> tuple[RegressionStats, Array]:
+        regressors, (alpha_after, log_constant) = self._regressors(context), context.table
+        error = self.standardise(x, self.beta0) - _weighted_sum(stats.coefficients, regressors)
+        projected = _weighted_sum(stats.root, regressors)
+        variance = 1 + _weighted_sum(projected, projected)  # of the forecast, in units of the noise's
+        direction = _weighted_sum(stats.root.T, projected)
+        # Potter's (1963) update of the covariance's square root, which stays positive in float32.
+        root = stats.root - direction[:, None] * projected / (variance + jnp.sqrt(variance))
+        coefficients = stats.coefficients + direction * (error / variance)
+        increase = (error * error / variance + self.rounding / self.beta0) / 2
+        scatter, log_kernel = stats.scatter.grown(increase, alpha_after)
+        return RegressionStats(coefficients, root, scatter), log_constant - 0.5 * jnp.log(
             variance
-        ) + kernel
+        ) + log_kernel
+
+
+def _weighted_sum(rows: Array, weights: Iterable[Array]) -> Array:
+    """`weights @ rows`, spelled out: for so few terms, a matrix product costs more than it saves."""
+    return jnp.asarray(sum(row * weight for row, weight in zip(rows, weights)))

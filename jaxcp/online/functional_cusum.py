@@ -1,21 +1,24 @@
-"""FOCuS (Romano, Eckley, Fearnhead and Rigaill): CUSUM for every size of shift at once."""
+"""FOCuS (Romano, Eckley, Fearnhead and Rigaill, 2023): CUSUM for every size of shift at once."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple, cast
 
+import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike
 
-from jaxcp.backend.vectors import first_max, fold_max, fold_min
+from jaxcp import scales
+from jaxcp.backend.vectors import first_argmax, fold_max, fold_min
 from jaxcp.base import checks
 from jaxcp.base.pytrees import static
 from jaxcp.base.special import compensated_add
-from jaxcp.online.level import LevelDetector, larger_side
-from jaxcp.online.stream import Detector, Info
+from jaxcp.base.types import Number
+from jaxcp.online.detector import Detector, with_blanks
+from jaxcp.online.level import Evidence, LevelDetector, stronger
+from jaxcp.online.stream import Point
 from jaxcp.single.split import Direction
 
 
-class _Hull(NamedTuple):
+class Hull(NamedTuple):
     """The onsets that could still be best: corners of the convex hull of the running sum, oldest first.
 
     Each keeps its own sum, since differences of one running sum would cancel in a long stream.
@@ -30,13 +33,27 @@ class _Hull(NamedTuple):
     slope: Array  # the mean between the previous corner and this one
 
 
-class _Memory(NamedTuple):
+class FocusMemory(NamedTuple):
+    """The stream since the last restart."""
+
     seen: Array
-    origin: Array  # the first point, where the mean is unknown
+    origin: Array  # what points are measured from: the mean or, where that is unknown, the first point
     total: Array
     lost: Array  # what rounding took from the total
     overflowed: Array
-    hulls: tuple[_Hull, ...]
+    hulls: tuple[Hull, ...]  # one for each direction
+
+
+@with_blanks
+class FocusInfo(NamedTuple):
+    """The fields of `Info`, and FOCuS's own."""
+
+    alarm: Array
+    onset: Array
+    statistic: Array
+    valid: Array | bool
+    overflowed: Array
+    """Whether a candidate has been dropped since the last start, so that the statistic may be too low."""
 
 
 class Focus(LevelDetector):
@@ -44,64 +61,79 @@ class Focus(LevelDetector):
 
     capacity: int = static(64)
 
-    def _start(self) -> Any:
-        zero, counts, values = jnp.zeros(()), jnp.zeros(self.capacity, "int32"), jnp.zeros(self.capacity)
-        hull = _Hull(jnp.int32(0), counts, counts, values, values, values, values)
-        return _Memory(jnp.int32(0), zero, zero, zero, jnp.bool_(False), (hull,) * len(self._signs))
-
-    def _level(self, memory: Any, x: Array) -> Array:
-        return jnp.where(memory.seen == 0, x, memory.origin) if self.mean is None else self.mean
-
-    def _advance(self, memory: Any, x: Array, covariates: Array, time: Array) -> tuple[Any, Info]:
-        origin = self._level(memory, x)
-        z = (x - origin) / self.sd
-        level = memory.total / jnp.maximum(memory.seen, 1) if self.mean is None else jnp.zeros_like(z)
-        hulls, bests, overflows = zip(
-            *(
-                self._grow(hull, sign * z, sign * level, memory.seen, time)
-                for sign, hull in zip(self._signs, memory.hulls)
-            )
+    def start(self) -> FocusMemory:
+        counts, values = jnp.zeros(self.capacity, "int32"), jnp.zeros(self.capacity)
+        hull = Hull(
+            jnp.int32(0), onset=counts, before=counts, level=values, excess=values, lost=values, slope=values
         )
-        statistic, onset = larger_side(list(bests))
-        alarm = statistic > self.threshold
-        overflowed = memory.overflowed | overflows[0] | overflows[-1]
+        zero, hulls = jnp.zeros(()), (hull,) * len(self.signs)
+        return FocusMemory(
+            jnp.int32(0), origin=zero, total=zero, lost=zero, overflowed=jnp.bool_(False), hulls=hulls
+        )
+
+    def advance(self, memory: FocusMemory, point: Point) -> tuple[FocusMemory, FocusInfo]:
+        origin = self._measured_from(memory, point.x)
+        z = (point.x - origin) / self.sd
+        level = memory.total / jnp.maximum(memory.seen, 1) if self.mean is None else jnp.zeros_like(z)
+        hulls, overflowed = [], memory.overflowed
+        for sign, hull in zip(self.signs, memory.hulls):
+            hull, is_full = self._with_corner(hull, sign * level, memory.seen, point.time)
+            excess, lost = compensated_add(hull.excess, hull.lost, sign * z - hull.level)
+            hulls.append(hull._replace(excess=excess, lost=lost))
+            overflowed |= is_full
+        evidence = stronger([self._best_corner(hull, memory.seen + 1) for hull in hulls])
+        alarm = evidence.statistic > self.threshold
+
         total, lost = compensated_add(memory.total, memory.lost, z)
         goes_on = ~(alarm & self.restart)
-        hulls = tuple(hull._replace(size=hull.size * goes_on) for hull in hulls)
-        memory = _Memory(
-            (memory.seen + 1) * goes_on, origin, total * goes_on, lost * goes_on, overflowed & goes_on, hulls
+        memory = FocusMemory(
+            seen=(memory.seen + 1) * goes_on,
+            origin=origin,
+            total=total * goes_on,
+            lost=lost * goes_on,
+            overflowed=overflowed & goes_on,
+            hulls=tuple(hull._replace(size=hull.size * goes_on) for hull in hulls),
         )
-        return memory, Info(alarm, onset, statistic, jnp.bool_(True), overflowed=overflowed)
+        return memory, FocusInfo(alarm, evidence.onset, evidence.statistic, True, overflowed)
 
-    def _grow(
-        self, hull: _Hull, z: Array, level: Array, seen: Array, time: Array
-    ) -> tuple[_Hull, tuple[Array, Array], Array]:
+    def accepts(self, memory: FocusMemory, x: Array) -> Array:
+        return super().accepts(memory, x) & scales.resolves_near(self._measured_from(memory, x), x, self.sd)
+
+    def _measured_from(self, memory: FocusMemory, x: Array) -> Array:
+        return jnp.where(memory.seen == 0, x, memory.origin) if self.mean is None else jnp.asarray(self.mean)
+
+    def _with_corner(self, hull: Hull, level: Array, seen: Array, time: Array) -> tuple[Hull, Array]:
+        """Drop the corners that are no longer on the hull, and add the present. Also whether there was no room."""
         slots = jnp.arange(self.capacity, dtype="int32")
         # A corner stays while the mean after it is above the mean that led to it.
         mean_after = hull.level + hull.excess / jnp.maximum(seen - hull.before, 1)
-        kept = fold_min(jnp.where((slots < hull.size) & (mean_after > hull.slope), self.capacity, slots))
-        size = jnp.minimum(kept, self.capacity - 1)  # when full, the newest corner makes way
-        slope = jnp.maximum(
-            fold_max(jnp.where(slots < size, mean_after, -jnp.inf)), -jnp.inf if self.mean is None else 0
-        )
-        corner: Any = time, seen, level, 0, 0, slope
-        fields = (jnp.where(slots == size, new, old) for new, old in zip(corner, hull[1:]))
-        hull = _Hull(size + 1, *fields)
-        excess, lost = compensated_add(hull.excess, hull.lost, z - hull.level)
-        hull = hull._replace(excess=excess, lost=lost)
+        stays = (slots < hull.size) & (mean_after > hull.slope)
+        num_kept = fold_min(jnp.where(stays, self.capacity, slots))
+        slot = jnp.minimum(num_kept, self.capacity - 1)  # when full, the newest corner makes way
+        least_slope = -jnp.inf if self.mean is None else 0
+        slope = jnp.maximum(fold_max(jnp.where(slots < slot, mean_after, -jnp.inf)), least_slope)
 
-        after = jnp.maximum(seen + 1 - hull.before, 1).astype(z.dtype)
-        weight = hull.before / (seen + 1).astype(z.dtype) if self.mean is None else 1
-        gains = jnp.where(slots <= size, jnp.maximum(hull.excess, 0) ** 2 * weight / (2 * after), 0)
-        best, slot = first_max(gains)
-        return hull, (best, hull.onset[slot]), kept == self.capacity
+        zero = jnp.zeros_like(level)
+        corner = Hull(slot + 1, onset=time, before=seen, level=level, excess=zero, lost=zero, slope=slope)
+        hull = jax.tree.map(
+            lambda new, old: jnp.where(slots == slot, new, old) if old.ndim else new, corner, hull
+        )
+        return hull, num_kept == self.capacity
+
+    def _best_corner(self, hull: Hull, seen: Array) -> Evidence:
+        """The largest log likelihood ratio of a rise at any corner."""
+        after = jnp.maximum(seen - hull.before, 1).astype(hull.excess.dtype)
+        weight = hull.before / seen.astype(after.dtype) if self.mean is None else 1
+        ratios = jnp.maximum(hull.excess, 0) ** 2 * weight / (2 * after)
+        ratios = jnp.where(jnp.arange(self.capacity, dtype="int32") < hull.size, ratios, 0)
+        return Evidence(fold_max(ratios), hull.onset[first_argmax(ratios)])
 
 
 def focus(
     *,
-    mean: ArrayLike | None = None,
-    sd: ArrayLike = 1.0,
-    threshold: ArrayLike = 10.0,
+    mean: Number | None = None,
+    sd: Number = 1.0,
+    threshold: Number = 10.0,
     direction: Direction = "both",
     capacity: int = 64,
     restart: bool = True,
@@ -119,4 +151,4 @@ def focus(
         restart: Forget the stream after an alarm.
     """
     checks.check_static_count(minimum=2, capacity=capacity)
-    return Focus(threshold, mean, sd, direction, restart, capacity).checked()
+    return Focus(threshold, cast(Number, mean), sd, direction, restart, capacity).checked()

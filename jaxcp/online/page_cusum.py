@@ -1,18 +1,21 @@
-"""Page's CUSUM."""
+"""The CUSUM of Page (1954)."""
 
-from typing import Any, ClassVar, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import ArrayLike
 
 from jaxcp.base import checks
-from jaxcp.online.level import LevelDetector, larger_side
-from jaxcp.online.stream import Detector, Info
+from jaxcp.base.types import Number
+from jaxcp.online.detector import Detector, Info
+from jaxcp.online.level import Evidence, LevelDetector, stronger
+from jaxcp.online.stream import Point
 from jaxcp.single.split import Direction
 
 
-class _Side(NamedTuple):
+class CusumSide(NamedTuple):
+    """CUSUM's memory is one of these for each direction that it watches."""
+
     total: Array
     onset: Array  # when the total last left zero
 
@@ -20,37 +23,36 @@ class _Side(NamedTuple):
 class Cusum(LevelDetector):
     """See `cusum`."""
 
-    drift: Any = 0.5
+    drift: Number = 0.5
 
-    side_by_side: ClassVar = True
+    def start(self) -> tuple[CusumSide, ...]:
+        return tuple(CusumSide(jnp.zeros(()), jnp.int32(0)) for _ in self.signs)
 
-    def _start(self) -> Any:
-        return tuple(_Side(jnp.zeros(()), jnp.int32(0)) for _ in self._signs)
-
-    def _accepts(self, memory: Any, x: Array) -> Array:
-        return super()._accepts(memory, x) & checks.NON_NEGATIVE.holds(self.drift)
-
-    def _advance(self, memory: Any, x: Array, covariates: Array, time: Array) -> tuple[Any, Info]:
-        z = (x - self.mean) / self.sd
+    def advance(self, memory: tuple[CusumSide, ...], point: Point) -> tuple[tuple[CusumSide, ...], Info]:
+        z = (point.x - self.mean) / self.sd
         sides = [
-            _Side(
-                jnp.maximum(side.total + sign * z - self.drift, 0),
-                jnp.where(side.total > 0, side.onset, time),
+            CusumSide(
+                total=jnp.maximum(side.total + sign * z - self.drift, 0),
+                onset=jnp.where(side.total > 0, side.onset, point.time),
             )
-            for sign, side in zip(self._signs, memory)
+            for sign, side in zip(self.signs, memory)
         ]
-        statistic, onset = larger_side([*sides])
-        alarm = statistic > self.threshold
-        memory = tuple(side._replace(total=jnp.where(alarm & self.restart, 0, side.total)) for side in sides)
-        return memory, Info(alarm, onset, statistic, jnp.bool_(True))
+        evidence = stronger([Evidence(side.total, side.onset) for side in sides])
+        alarm = evidence.statistic > self.threshold
+        restarts = alarm & self.restart
+        memory = tuple(side._replace(total=jnp.where(restarts, 0, side.total)) for side in sides)
+        return memory, Info(alarm, evidence.onset, evidence.statistic)
+
+    def accepts(self, memory: tuple[CusumSide, ...], x: Array) -> Array:
+        return super().accepts(memory, x) & checks.NON_NEGATIVE.holds(self.drift)
 
 
 def cusum(
     *,
-    mean: ArrayLike = 0.0,
-    sd: ArrayLike = 1.0,
-    drift: ArrayLike = 0.5,
-    threshold: ArrayLike = 5.0,
+    mean: Number = 0.0,
+    sd: Number = 1.0,
+    drift: Number = 0.5,
+    threshold: Number = 5.0,
     direction: Direction = "both",
     restart: bool = True,
 ) -> Detector:

@@ -1,7 +1,7 @@
-"""BOCD on a stream."""
+"""BOCD (Adams and MacKay, 2007) on a stream."""
 
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -9,67 +9,102 @@ import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike
 
-from jaxcp import scales
 from jaxcp.backend.entry import entry_point
-from jaxcp.base import checks, precision
+from jaxcp.base import checks
 from jaxcp.base.gaps import Gaps
 from jaxcp.base.pytrees import static
-from jaxcp.bayes.problem import Hazard, choose_model, hazard_table
+from jaxcp.base.types import Number, Numbers, Shape
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Filter, Runs, advance, summarise
+from jaxcp.bayes.request import Hazard, centred_for, choose_model, hazard_table
 from jaxcp.models import Model
 from jaxcp.models.normal import GaussianModel
-from jaxcp.online.stream import Detector, Info, origin_for
+from jaxcp.online.detector import Detector, Setting, settings_of, with_blanks
+from jaxcp.online.origins import origin_for
+from jaxcp.online.stream import Point
+
+_PRIOR_TOLERANCE = 1e-6  # a warm-up rounds otherwise on other hardware
 
 
-class _Memory(NamedTuple):
+class BocdMemory(NamedTuple):
+    """The run-length posterior."""
+
     runs: Runs
-    seen: Array
-    last_time: Array  # of the last observed point
+    seen: Array  # how many points were observed
+    last_time: Array  # of the last of them
 
 
-class Bocd(Detector):
+@with_blanks
+class BocdInfo(NamedTuple):
+    """The fields of `Info`, and BOCD's own."""
+
+    alarm: Array
+    onset: Array
+    statistic: Array
+    valid: Array | bool
+    cp_prob: Array
+    """The probability of a change at the point before."""
+    run_length_map: Array
+    """The most probable run length; -1 at a skipped point."""
+    log_predictive: Array
+    """The log density of the point. These sum to the log evidence."""
+
+
+class StreamingBocd(Detector):
     """See `bocd`."""
 
     prior: Filter
     width: int = static(0)
-    point_shape: tuple[int, ...] = static(())
-    num_covariates: int = static(0)
+    channel_shape: Shape = static(())
+    covariate_count: int = static(0)
 
     @property
-    def _point_shapes(self) -> tuple[tuple[int, ...], int]:
-        return self.point_shape, self.num_covariates
+    def point_shape(self) -> Shape:
+        return self.channel_shape
 
-    def _start(self) -> Any:
+    @property
+    def num_covariates(self) -> int:
+        return self.covariate_count
+
+    def start(self) -> BocdMemory:
         runs = self.prior.start(self.width, jnp.zeros(self.point_shape), self.num_covariates)
-        return _Memory(runs, jnp.int32(0), jnp.int32(-1))
+        return BocdMemory(runs, seen=jnp.int32(0), last_time=jnp.int32(-1))
 
-    def _accepts(self, memory: Any, x: Array) -> Array:
+    def advance(self, memory: BocdMemory, point: Point) -> tuple[BocdMemory, BocdInfo]:
+        # The first point stands in for the lags before it.
+        runs = memory.runs._replace(previous=jnp.where(memory.seen == 0, point.x, memory.runs.previous))
+        runs, step = advance(self.prior, runs, point.x, point.covariates, capped=True)
+        cp_prob, run_length = summarise(runs, capped=True)
+        nan_if_impossible = 0 * step.log_predictive
+        statistic = cp_prob * (memory.seen >= ALARM_RUN_LENGTH) + nan_if_impossible
+        info = BocdInfo(
+            alarm=statistic > self.threshold,
+            onset=memory.last_time,
+            statistic=statistic,
+            valid=True,
+            cp_prob=cp_prob,
+            run_length_map=run_length,
+            log_predictive=step.log_predictive,
+        )
+        return BocdMemory(runs, memory.seen + 1, point.time), info
+
+    def accepts(self, memory: BocdMemory, x: Array) -> Array:
         model, hazard = self.prior.model, self.prior.hazard
-        is_possible = model.is_proper() & checks.PROBABILITY.holds(hazard).all() & model.supports(x).all()
-        if (null := self._null()) is None:
-            return is_possible
-        level, sd = null
-        return is_possible & scales.resolves(jnp.minimum(abs(level), abs(x)), sd).all()
+        return model.is_proper() & checks.PROBABILITY.holds(hazard).all() & model.supports(x).all()
 
-    def _null(self) -> tuple[Any, Any] | None:
+    def expected_noise(self) -> tuple[Number, Number] | None:
         model = self.prior.model.of_one_channel
         return (model.mu0, model.sd) if isinstance(model, GaussianModel) else None
 
-    def _advance(self, memory: Any, x: Array, covariates: Array, time: Array) -> tuple[Any, Info]:
-        runs = memory.runs._replace(previous=jnp.where(memory.seen == 0, x, memory.runs.previous))
-        runs, step = advance(self.prior, runs, x, covariates, capped=True)
-        cp_prob, run_length = summarise(runs, capped=True)
-        statistic = cp_prob * (memory.seen >= ALARM_RUN_LENGTH) + 0 * step.log_predictive
-        info = Info(
-            statistic > self.threshold,
-            memory.last_time,
-            statistic,
-            jnp.bool_(True),
-            cp_prob,
-            run_length,
-            step.log_predictive,
-        )
-        return _Memory(runs, memory.seen + 1, time), info
+    def shifted_memory(self, memory: BocdMemory, by: np.ndarray) -> BocdMemory:
+        lags = memory.runs.previous
+        return memory._replace(runs=memory.runs._replace(previous=lags + by.astype(lags.dtype)))
+
+    def settings(self) -> dict[str, Setting]:
+        model = self.prior.model.of_one_channel
+        priors = settings_of(model, _PRIOR_TOLERANCE)
+        if isinstance(model, GaussianModel):
+            priors["mu0"] = self.level_setting()
+        return {"model": Setting(type(model).__name__), **priors}
 
 
 @entry_point
@@ -80,7 +115,7 @@ def bocd(
     kappa0: ArrayLike = 1.0,
     alpha0: ArrayLike = 3.0,
     beta0: ArrayLike | None = None,
-    threshold: ArrayLike = 0.5,
+    threshold: Number = 0.5,
     model: Model | None = None,
     max_run_length: int = 255,
     warm_up: ArrayLike | None = None,
@@ -102,15 +137,9 @@ def bocd(
     checks.check_per_series((), hazard=None if callable(hazard) else hazard)
     history = None if warm_up is None else checks.series_of_numbers(warm_up, "warm_up")
     if history is not None and history.ndim != 1 + model.has_channels:
-        raise ValueError(
-            f"warm_up must have shape {'[channels, n]' if model.has_channels else '[n]'}, got {history.shape}"
-        )
-    point_shape: tuple[int, ...] = ()
-    if model.has_channels:
-        shown = [len(a) for a in jax.tree.leaves((history, model)) if jnp.ndim(a)]
-        num_channels = num_channels or next(iter(shown), None)
-        checks.check_static_count(num_channels=num_channels)
-        point_shape = (num_channels or 0,)
+        expected = "[channels, n]" if model.has_channels else "[n]"
+        raise ValueError(f"warm_up must have shape {expected}, got {history.shape}")
+    point_shape = (_count_channels(num_channels, history, model),) if model.has_channels else ()
     if history is not None:
         model = _warmed_up(model, history, num_covariates)
     if unset := model.unset():
@@ -121,10 +150,17 @@ def bocd(
     model = model if origin is None else model.shifted(-origin)
     width = max_run_length + 1
     prior = _filter(model.broadcast(point_shape), hazard_table(hazard, width), width)
-    return Bocd(threshold, prior, width, point_shape, num_covariates, origin=origin)
+    return StreamingBocd(threshold, prior, width, point_shape, num_covariates, origin=origin)
 
 
-def _origin_of(model: Model, point_shape: tuple[int, ...]) -> np.ndarray | None:
+def _count_channels(given: int | None, history: Numbers | None, model: Model) -> int:
+    shown = (len(leaf) for leaf in jax.tree.leaves((history, model)) if np.ndim(leaf))
+    count = given or next(shown, None)
+    checks.check_static_count(num_channels=count)
+    return count or 0
+
+
+def _origin_of(model: Model, point_shape: Shape) -> np.ndarray | None:
     own = model.of_one_channel
     if not isinstance(own, GaussianModel) or own.level is None:
         return None
@@ -132,17 +168,14 @@ def _origin_of(model: Model, point_shape: tuple[int, ...]) -> np.ndarray | None:
         return origin_for(own.mu0, own.broadcast(point_shape).sd)
 
 
-def _warmed_up(model: Model, history: Any, num_covariates: int) -> Model:
+def _warmed_up(model: Model, history: Numbers, num_covariates: int) -> Model:
     """The model with the priors that were left out set from earlier data."""
-    if model.of_one_channel.level is None:
-        history, level = precision.uncentred(history, "warm_up"), None
-    else:
-        history, level = precision.centred(history, "warm_up")
-    model = (model if level is None else model.shifted(-level)).broadcast(history.shape[:-1])
-    gaps = Gaps.of(history)
-    covariates = gaps.pack(jnp.ones((num_covariates, history.shape[-1])), 0)
-    model = model.with_defaults(gaps.pack(history, jnp.nan), covariates)
-    if not isinstance(proper := model.is_proper(), jax.core.Tracer) and not proper:
+    series, level, model = centred_for(model, history, "warm_up")
+    gaps = Gaps.of(series)
+    covariates = gaps.pack(jnp.ones((num_covariates, series.shape[-1])), 0)
+    model = model.broadcast(series.shape[:-1]).with_defaults(gaps.pack(series, jnp.nan), covariates)
+    is_proper = model.is_proper()
+    if not isinstance(is_proper, jax.core.Tracer) and not is_proper:
         raise ValueError(
             "warm_up must hold at least two finite points that differ by more than round-off, and no infinity"
         )

@@ -13,8 +13,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend.batching import each_row
+from jaxcp.backend.batching import map_series
 from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.platforms import Choose
 from jaxcp.backend.vectors import fold_min
 from jaxcp.base import limits
 from jaxcp.base.arrays import at
@@ -64,7 +65,9 @@ def _pruned(row: Any, min_size: int, counts: range | None, slots: int) -> tuple[
     return (by_count if y.ndim == 1 else jax.vmap(by_count, -1, -1))(size, starts), overflows.any(0)
 
 
-def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | None) -> tuple[Array, Array]:
+def for_the_mean(
+    series: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
+) -> tuple[Array, Array]:
     """Try the fastest way first, and the next one for each series that it leaves in doubt."""
     n, rows = series.y.shape[-1], (series.y, series.gaps.size, penalty)
     num_levels = 1 if counts is None else counts[-1] + 1
@@ -96,7 +99,7 @@ def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | 
         found = jnp.moveaxis(by_time, -1, 0), overflowed
         return lax.cond(overflowed.any(), lambda: in_turn(pruned[1:], rows, found), lambda: found)
 
-    return lax.platform_dependent(rows, cpu=on_cpu, default=on_gpu)
+    return choose(rows, cpu=on_cpu, gpu=on_gpu)
 
 
 def _quadratic(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Array:
@@ -138,7 +141,9 @@ def _quadratic(series: Costed, penalty: Array, min_size: int, counts: range | No
     return _by_count(series.gaps.size, lax.scan(level, none_before, length=counts[-1] + 1)[1], counts)
 
 
-def for_any_cost(rows: Costed, penalty: Array, min_size: int, counts: range | None) -> tuple[Array, Array]:
+def for_any_cost(
+    rows: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
+) -> tuple[Array, Array]:
     """Every start for every stop, in n² steps."""
-    masks = each_row(lambda row: _quadratic(row[0], row[1], min_size, counts), (rows, penalty))
+    masks = map_series(lambda row: _quadratic(row[0], row[1], min_size, counts), (rows, penalty))
     return masks, jnp.zeros_like(rows.valid)

@@ -1,4 +1,4 @@
-"""Exact segmentation under the mean cost in near-linear time, by functional pruning.
+"""The mean cost in near-linear time, by functional pruning (Maidstone and others, 2017).
 
 Each candidate start keeps the range of means for which it beats all later ones, and a range in which
 earlier ones beat it. It is dropped when the first is empty or inside the second. Comparisons lag
@@ -132,7 +132,7 @@ def pruned_level(
         )
         return (new, entries, gap, overflowed), level
 
-    no_candidates = _Candidates(blank + jnp.inf, *[blank] * 7)
+    no_candidates = _Candidates._make(blank for _ in _Candidates._fields)._replace(cost=blank + jnp.inf)
     start = no_candidates, Wide(entries, jnp.zeros_like(entries)), Wide(zeros, zeros), zeros > 0
     points = (
         jnp.arange(len(y), dtype="int32").astype(y.dtype),

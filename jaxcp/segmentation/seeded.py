@@ -1,4 +1,4 @@
-"""Seeded binary segmentation (Kovács, Li, Bühlmann and Munk), for any cost, in n log n steps."""
+"""Seeded binary segmentation (Kovács, Li, Bühlmann and Munk, 2023), for any cost, in n log n steps."""
 
 import math
 
@@ -11,7 +11,7 @@ from jaxcp.backend.cpu.fusion import fused
 from jaxcp.costs.series import Costed, running_costs
 
 
-def seeded(rows: Costed, penalty: Array, min_size: int, _: None) -> tuple[Array, Array]:
+def seeded(rows: Costed, penalty: Array, min_size: int, *_: object) -> tuple[Array, Array]:
     """The changes of packed series."""
     masks = lax.map(lambda row: _one(row[0], row[1], min_size), (rows, penalty))
     return masks[:, None], jnp.zeros_like(rows.valid)

@@ -1,9 +1,12 @@
-"""Segmentations by penalty, by count, and along the path of penalties."""
+"""Segmentations by penalty, by count, and along the path of penalties.
 
-import math
+They are the optimal partitioning of Jackson and others (2005), and the segment neighbourhoods of Auger and
+Lawrence (1989).
+"""
+
 from collections.abc import Callable
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,17 +15,17 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs
-from jaxcp.backend.batching import in_chunks, like_batch, on_flat_batch
+from jaxcp.backend.batching import in_search_chunks, on_flat_batch, sharded_like
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.platforms import Choose, by_platform
 from jaxcp.base import checks, limits
 from jaxcp.base.gaps import unpack_rows
-from jaxcp.costs.series import Costed, batch_shape_of, checked_series, lay_out, running_costs
+from jaxcp.costs.series import Costed, batch_shape_of, checked_series, pack_for_cost, running_costs
 from jaxcp.segmentation import programs
 from jaxcp.segmentation.seeded import seeded
 
 _LONGEST = 2**24  # times are float32
-_CPU_CHUNK_POINTS = 2**14
 _STEPS_A_PRUNED_POINT = 150
 _STEPS_A_PAIR = 6  # of a start and a stop, with no pruning
 _POINTS_A_PENALTY = 16  # a usual penalty is about the cost of this many points
@@ -30,8 +33,8 @@ _TOWERING = (
     2**17
 )  # times the typical point's cost; beside such a point float32 can't tell close choices apart
 
-# (packed series, their penalties, min_size, counts) -> the masks, and which series it gave up on
-_Search = Callable[[Costed, Array, int, Any], tuple[Array, Array]]
+# (packed series, their penalties, min_size, counts, choose) -> the masks, and which series it gave up on
+_Search = Callable[[Costed, Array, int, range | None, Choose], tuple[Array, Array]]
 
 
 class Segmentation(NamedTuple):
@@ -116,7 +119,7 @@ def segment_path(
 
 
 def _checked(
-    y: Any, cost: Any, penalty: Any, min_size: int, **counts: int | None
+    y: ArrayLike, cost: str | costs.Cost, penalty: ArrayLike | None, min_size: int, **counts: int | None
 ) -> tuple[Array, costs.Cost]:
     y, cost = checked_series(y, cost)
     checks.check_static_count(min_size=min_size)
@@ -156,7 +159,7 @@ class _Solution(NamedTuple):
 def _solve(
     y: Array,
     cost: costs.Cost,
-    penalty: Any,
+    penalty: ArrayLike | None,
     search: _Search,
     min_size: int,
     counts: range | None = None,
@@ -206,11 +209,16 @@ def _segment(
     batch_shape, n = batch_shape_of(y, cost), y.shape[-1]
     fewest_points = (np.array(counts or [0]) + 1) * min_size
 
-    def solve(costs_of: Callable[..., Any], rows: tuple[Array, Array], cost: costs.Cost) -> _Solution:
+    def solve(
+        costs_of: Callable[..., tuple[Array, Array]],
+        choose: Choose,
+        rows: tuple[Array, Array],
+        cost: costs.Cost,
+    ) -> _Solution:
         is_right = checks.NON_NEGATIVE.holds(rows[1])
         penalties = lax.stop_gradient(jnp.where(is_right, rows[1], 1))
-        series = lay_out(rows[0], cost, penalties if counts is None else None)
-        masks, gave_up = search(lax.stop_gradient(series), penalties, min_size, counts)
+        series = pack_for_cost(rows[0], cost, penalties if counts is None else None)
+        masks, gave_up = search(lax.stop_gradient(series), penalties, min_size, counts, choose)
         by_segment, by_point = costs_of(series, masks)
         totals = by_segment.sum(-1)
         is_solved = series.valid & is_right & ~gave_up
@@ -227,15 +235,15 @@ def _segment(
         saving = (jnp.roll(by_segment, 1, -2) - by_segment).sum(-1)
         return _Solution(found, jnp.where(valid & jnp.roll(valid, 1, -1), saving, 0), needs_float64)
 
-    def in_cache(rows: tuple[Array, Array], cost: costs.Cost) -> _Solution:
-        size = 64 * math.ceil(_CPU_CHUNK_POINTS / 64 / max(n, 1))
-        size = size if jax.default_backend() == "cpu" else len(rows[0])
-        return in_chunks(lambda chunk: solve(fused(costs_of), chunk, cost), rows, size)
+    def in_chunks(rows: tuple[Array, Array], cost: costs.Cost) -> _Solution:
+        return in_search_chunks(lambda choose, chunk: solve(fused(costs_of), choose, chunk, cost), rows, n)
 
     costs_of = jax.vmap(jax.vmap(_segment_costs, (None, 0)))
     penalties = jnp.broadcast_to(0 if penalty is None else penalty, batch_shape).astype(y.dtype)
-    rows = y, like_batch(y, len(batch_shape), penalties)
-    return on_flat_batch(in_cache, batch_shape, rows, cost, differentiable=partial(solve, costs_of))
+    rows = y, sharded_like(y, len(batch_shape), penalties)
+    return on_flat_batch(
+        in_chunks, batch_shape, rows, cost, differentiable=partial(solve, costs_of, by_platform)
+    )
 
 
 @jax.jit

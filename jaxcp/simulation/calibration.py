@@ -1,63 +1,54 @@
 """Thresholds with a chosen false-positive rate."""
 
 import math
-from collections.abc import Callable
-from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jax.sharding import Mesh, get_abstract_mesh
-from jaxtyping import ArrayLike
+from jax.sharding import Mesh
 
 from jaxcp.backend import devices
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.schedules import LANES
 from jaxcp.backend.snapshots import Reader
 from jaxcp.base import checks
-from jaxcp.base.callables import HostKey, Traceable, apply_statistic
+from jaxcp.base.callables import HostKey, Statistic, Traceable, apply_statistic
 from jaxcp.base.pytrees import Pytree
+from jaxcp.base.results import Calibration
+from jaxcp.base.types import Number
 from jaxcp.noise import Noise, draw
 
 BRACKET_SDS = 2  # how far on each side of a threshold its slope is measured
-
-
-class Calibration(NamedTuple):
-    """A threshold, and how well the simulation fixes it."""
-
-    threshold: Array
-    """Detect when the statistic is above it."""
-    std_error: Array
-    num_invalid: Array
-    """Null series whose statistic was NaN. They are left out."""
-    valid: Array
-    """Whether enough null series remained."""
+_RANK_SLACK = 1 + 2e-7  # so that rounding can't push a whole rank, such as 0.05 * 100, below itself
+# These fix `block_size`, and so every seeded result.
+_BLOCK_POINTS, _SERIES_A_GROUP, _MOST_GROUPS = 2**18, 64, 16
+_LONG_SERIES, _LONG_BLOCK_POINTS = 2**14, 2**20
 
 
 def block_size(n: int) -> int:
     """How many series of length `n` are drawn from one key. Changing it changes every seeded result."""
-    if n > 2**14:
-        return max(1, 2**20 // n)
-    return LANES * min(max(2**18 // (n * LANES), 1), 16)
+    if n > _LONG_SERIES:
+        return max(1, _LONG_BLOCK_POINTS // n)
+    num_groups = _BLOCK_POINTS // (n * _SERIES_A_GROUP)
+    return _SERIES_A_GROUP * min(max(num_groups, 1), _MOST_GROUPS)
 
 
-def tail_ranks(alpha: Any, count: Any) -> tuple[Any, Any, Any]:
+def tail_ranks(alpha: Number, count: Number) -> tuple[Number, Number, Number]:
     """Ranks from the top, 1 first: the threshold's between two that bracket it. Also the host's formula.
 
     A fresh null exceeds the value of rank r with probability `r / (count + 1)`.
     """
-    rank = alpha * (count + 1) * (1 + 2e-7) // 1
+    rank = alpha * (count + 1) * _RANK_SLACK // 1
     reach = -(-BRACKET_SDS * rank_sd(alpha, count) // 1)
     return rank - reach, rank, rank + reach
 
 
-def rank_sd(alpha: Any, count: Any) -> Any:
+def rank_sd(alpha: Number, count: Number) -> Number:
     """The standard deviation of the number of nulls above the true threshold."""
     return (count * alpha * (1 - alpha)) ** 0.5
 
 
-def check_enough_nulls(alpha: Any, **options: int) -> None:
+def check_enough_nulls(alpha: Number, **options: int) -> None:
     """Refuse a simulation too small to have a `1 - alpha` quantile."""
     for name, count in options.items():
         checks.check_static_count(minimum=2, **{name: count})
@@ -69,11 +60,11 @@ def check_enough_nulls(alpha: Any, **options: int) -> None:
 @entry_point
 def calibrate(
     key: Array,
-    statistic: Callable[[Array], Any],
+    statistic: Statistic,
     noise: Noise,
     n: int,
     *,
-    alpha: ArrayLike = 0.05,
+    alpha: Number = 0.05,
     num_samples: int = 20_000,
     mesh: Mesh | None = None,
 ) -> Calibration:
@@ -96,7 +87,7 @@ def calibrate(
     key, size, reader = checks.as_key(key), min(block_size(n), num_samples), Reader()
     nulls = reader.snapshot(_Nulls(statistic, noise, size, n), key, np.zeros((), "int32"))
     source = Traceable.of((nulls, size))
-    if nulls.fingerprint.has_tracers or _is_transformed(key, source, alpha):
+    if nulls.fingerprint.has_tracers or devices.is_inside_a_transformation(key, source, alpha):
         mesh = None if mesh is None else devices.flat_mesh(mesh)
         return _upper_quantile(_nulls_at_once(key, source, num_samples, mesh), alpha)
     return _upper_quantile(
@@ -107,7 +98,7 @@ def calibrate(
 class _Nulls(Pytree):
     """The statistics of one block of null series."""
 
-    statistic: Callable[[Array], Any]
+    statistic: Statistic
     noise: Noise
     size: int
     n: int
@@ -115,11 +106,6 @@ class _Nulls(Pytree):
     def __call__(self, key: Array, index: Array) -> Array:
         series = draw(self.noise, jax.random.fold_in(key, index), (self.size, self.n))
         return apply_statistic(self.statistic, series)
-
-
-def _is_transformed(*arguments: Any) -> bool:
-    leaves = [jnp.zeros(()) + 0, *jax.tree.leaves(arguments)]
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not get_abstract_mesh().empty
 
 
 def _null_block(shared: tuple[Array | HostKey, Traceable], index: Array) -> Array:

@@ -7,15 +7,16 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
-from typing import Any
 
 import filelock
 import jax
 import numpy as np
 from jax.experimental import multihost_utils
+from jax.sharding import Mesh
 
+from jaxcp.backend import devices
 from jaxcp.base import archive
 
 _FORMAT = archive.Format("jaxcp checkpoint", version=2)
@@ -23,6 +24,7 @@ _SHORTEST_INTERVAL = 1.0  # seconds between saves
 _TIME_PER_SAVE_TIME = 20  # so saving takes at most 5% of a run
 _MAY_GROW = ("num_reps", "num_nulls")
 
+Settings = Mapping[str, object]
 Totals = dict[str, np.ndarray]
 Outcomes = dict[str, np.ndarray]  # one entry a replication on axis 0
 
@@ -48,7 +50,7 @@ class Contents:
     stages: list[Progress]
 
 
-def describe(value: Any) -> str:
+def describe(value: object) -> str:
     """Text that is the same for the same settings in any process."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{name!r}: {describe(entry)}" for name, entry in value.items()) + "}"
@@ -60,15 +62,11 @@ def describe(value: Any) -> str:
 
 
 @functools.cache
-def this_build() -> str:
-    """Names all that shapes a trace but the user's own code."""
+def _source_digest() -> str:
     source = hashlib.sha256()
     for file in sorted(Path(__file__).parents[1].rglob("*.py")):
         source.update(file.read_bytes())
-    fusing = os.environ.get("JAXCP_FUSE_LOOPS", "1")
-    return (
-        f"jaxcp {source.hexdigest()[:16]}, JAX {jax.__version__} on {jax.default_backend()}, fusing {fusing}"
-    )
+    return source.hexdigest()[:16]
 
 
 def read(path: Path) -> Contents:
@@ -84,9 +82,9 @@ def read(path: Path) -> Contents:
     return Contents(header["settings"], header["build"], stages)
 
 
-def _from_version_1(header: dict[str, Any], arrays: Totals) -> tuple[dict[str, Any], Totals]:
+def _from_version_1(header: archive.Header, arrays: Totals) -> tuple[archive.Header, Totals]:
     """Version 1 has no digests, and a sample of the first stage alone."""
-    stages: list[dict[str, Any]] = [{} for name in header["done"] if name != "sample"]
+    stages: list[archive.Header] = [{} for name in header["done"] if name != "sample"]
     renamed = {re.sub("^sample/", "sample 0/", name): array for name, array in arrays.items()}
     if header["settings"]["kind"] == describe("compare"):
         # A calibrated detector's own decisions are in no total, so they may differ.
@@ -97,8 +95,10 @@ def _from_version_1(header: dict[str, Any], arrays: Totals) -> tuple[dict[str, A
 class Checkpoint:
     """The progress of each stage of a run. With no path, nothing is saved."""
 
-    def __init__(self, path: Path | None, settings: dict[str, Any], is_writer: bool) -> None:
+    def __init__(self, path: Path | None, settings: Settings, mesh: Mesh, is_writer: bool) -> None:
         self.path = path
+        # All that shapes a trace but the user's own code.
+        self.build = path and f"jaxcp {_source_digest()}, {devices.describe_tracing(mesh)}"
         self._is_writer = is_writer and path is not None
         self._next_save = 0.0
         self.settings = {} if path is None else {name: describe(value) for name, value in settings.items()}
@@ -139,7 +139,7 @@ class Checkpoint:
             arrays |= {f"sample {index}/{field}": array for field, array in stage.sample.items()}
         header = {
             "settings": self.settings,
-            "build": this_build(),
+            "build": self.build,
             "done": {str(index): stage.done for index, stage in enumerate(stages)},
             "stages": [{"cell": s.cell, "digest": s.digest, "revisions": s.revisions} for s in stages],
         }
@@ -154,17 +154,15 @@ def _as_count(described: str) -> int:
 
 
 @contextlib.contextmanager
-def owned(
-    path: str | os.PathLike[str] | None, settings: dict[str, Any], is_multi_process: bool
-) -> Iterator[Checkpoint]:
+def owned(path: str | os.PathLike[str] | None, settings: Settings, mesh: Mesh) -> Iterator[Checkpoint]:
     """Open a checkpoint that no other run has open. Of a run's several processes, the first writes."""
     if path is None:
-        yield Checkpoint(None, settings, is_writer=False)
+        yield Checkpoint(None, settings, mesh, is_writer=False)
         return
     path = Path(path).resolve()
     if not path.parent.is_dir():
         raise ValueError(f"checkpoint must be in a folder that exists, got {path}")
-    is_writer = not is_multi_process or jax.process_index() == 0
+    is_writer = not mesh.is_multi_process or jax.process_index() == 0
     with contextlib.ExitStack() as held:
         is_free = True
         if is_writer:
@@ -173,14 +171,14 @@ def owned(
                 held.enter_context(filelock.FileLock(f"{path}.lock", blocking=False))
             except filelock.Timeout:
                 is_free = False
-        if is_multi_process:
+        if mesh.is_multi_process:
             is_free = bool(multihost_utils.broadcast_one_to_all(np.int32(is_free)))
         if not is_free:
             raise ValueError(
                 f"checkpoint {path} is in use by another run. Wait for it, or choose another path"
             )
-        checkpoint = Checkpoint(path, settings, is_writer)
-        if is_multi_process:
+        checkpoint = Checkpoint(path, settings, mesh, is_writer)
+        if mesh.is_multi_process:
             done = [stage.done for stage in checkpoint.saved.stages]
             multihost_utils.assert_equal(
                 np.array([len(done), sum(done) % 2**31]),

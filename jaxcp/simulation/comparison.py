@@ -4,9 +4,9 @@ import dataclasses
 import inspect
 import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from jax import Array
@@ -23,7 +23,7 @@ from jaxcp.simulation.calibration import block_size, check_enough_nulls
 from jaxcp.simulation.checkpoint import Outcomes, Totals
 from jaxcp.simulation.runner import run_stages
 from jaxcp.simulation.stages import Absorb, Chunking, Stage, check_reps
-from jaxcp.simulation.trials import Verdict, simulate_chunk
+from jaxcp.simulation.trials import Detector, Verdict, simulate_chunk
 
 _CALIBRATION, _EVALUATION = 0, 1  # two independent streams of draws
 
@@ -43,10 +43,10 @@ class Comparison(tables.Tabular):
 
 
 class _Uncalibrated(NamedTuple):
-    detector: Callable[..., Any]
+    detector: Detector
 
 
-def uncalibrated(detector: Callable[..., Any]) -> Any:
+def uncalibrated(detector: Detector) -> _Uncalibrated:
     """Mark a detector for `compare` to score by its own `.detected`, with no threshold set for it."""
     return _Uncalibrated(detector)
 
@@ -54,9 +54,9 @@ def uncalibrated(detector: Callable[..., Any]) -> Any:
 @entry_point
 def compare(
     key: Array,
-    detectors: Mapping[str, Any],
+    detectors: Mapping[str, Detector | _Uncalibrated],
     noises: Mapping[str, Noise],
-    lengths: Iterable[int],
+    lengths: Sequence[int],
     *,
     shift: float | None = 1.0,
     from_end: int = 15,
@@ -194,7 +194,9 @@ class _Plan:
         return len(self.stages) - 1
 
 
-def _unwrap(detectors: Any, noises: Any, null_noise: Any) -> tuple[list[Verdict], np.ndarray]:
+def _unwrap(
+    detectors: Mapping[str, Detector | _Uncalibrated], noises: Mapping[str, Noise], null_noise: Noise | None
+) -> tuple[list[Verdict], np.ndarray]:
     for name, functions in (("detectors", detectors), ("noises", noises)):
         if not isinstance(functions, Mapping) or not functions:
             raise ValueError(f"{name} must be a dict from names to functions, with at least one entry")
@@ -207,12 +209,12 @@ def _unwrap(detectors: Any, noises: Any, null_noise: Any) -> tuple[list[Verdict]
     return [Verdict(detector, _takes_key(detector)) for detector in bare.values()], is_calibrated
 
 
-def _takes_key(detector: Callable[..., Any]) -> bool:
+def _takes_key(detector: Detector) -> bool:
     parameters = inspect.signature(detector).parameters.values()
     return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 2
 
 
-def _checked_lengths(lengths: Any, shift: float | None, from_end: int, tolerance: int) -> list[int]:
+def _checked_lengths(lengths: Sequence[int], shift: float | None, from_end: int, tolerance: int) -> list[int]:
     if np.ndim(lengths) != 1 or not len(lengths):
         raise ValueError(f"lengths must be a list of at least one series length, got {lengths!r}")
     lengths = np.asarray(lengths).tolist()

@@ -58,7 +58,7 @@ def thresholds_from(totals: Totals, alpha: float, is_calibrated: np.ndarray) -> 
         count, values = int(totals["count"][detector]), totals["values"][detector]
         if tail_ranks(alpha, count)[1] < 1:
             continue
-        ranks = np.clip(tail_ranks(alpha, count), 1, count).astype(int)
+        ranks = np.clip(np.array(tail_ranks(alpha, count)), 1, count).astype(int)
         high, threshold, low = found.levels[:, detector] = np.sort(values)[-ranks]
         found.rate_gap[detector] = max(ranks[2] - ranks[0], 1) / count
         found.std_error[detector] = (high - low) / found.rate_gap[detector] * rank_sd(alpha, count) / count

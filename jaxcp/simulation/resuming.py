@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcp.simulation.checkpoint import Checkpoint, Outcomes, Progress, Totals, describe, this_build
+from jaxcp.simulation.checkpoint import Checkpoint, Outcomes, Progress, Totals, describe
 from jaxcp.simulation.saved import estimates
 from jaxcp.simulation.stages import Absorb, Chunking, Stage, num_outcomes
 
@@ -45,7 +45,7 @@ def blank_progress(stage: Stage) -> Progress:
 def checked_progress(file: Checkpoint, stages: list[Stage], chunking: Chunking) -> list[Progress]:
     """Each stage's saved progress. All stages are checked before any goes on, so a refusal changes nothing."""
     progress = [blank_progress(stage) for stage in stages]
-    is_same_build = file.saved.build == this_build()
+    is_same_build = file.saved.build == file.build
     for now, saved in zip(progress, file.saved.stages):
         if is_same_build and now.digest != saved.digest:
             raise file.mismatch(f"function: its code, or a value that it reads, differs in cell {now.cell}")

@@ -2,7 +2,6 @@
 
 import os
 import sys
-from typing import Any
 
 import jax
 from tqdm import tqdm
@@ -18,13 +17,13 @@ def run_stages(
     stages: list[Stage],
     chunking: Chunking,
     path: str | os.PathLike[str] | None,
-    settings: dict[str, Any],
+    settings: checkpoint.Settings,
     *,
     show_progress: bool,
     restart_on: str | None = None,
 ) -> list[Totals]:
     """The totals of each stage. If the count `restart_on` has grown, the saved totals are of no use."""
-    with checkpoint.owned(path, settings, chunking.mesh.is_multi_process) as file:
+    with checkpoint.owned(path, settings, chunking.mesh) as file:
         progress = [Progress() for _ in stages]
         if path is not None:
             progress = resuming.checked_progress(file, stages, chunking)

@@ -2,17 +2,16 @@
 
 import dataclasses
 import itertools
-import math
 import os
 from collections.abc import Callable, Iterable, Mapping
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
 from jaxcp.backend import devices
 from jaxcp.backend.entry import entry_point
@@ -27,8 +26,8 @@ from jaxcp.simulation.runner import run_stages
 from jaxcp.simulation.stages import Chunking, Stage, check_reps
 
 _ROW_FIELDS = ("metric", "mean", "std_error", "num_valid", "num_invalid")
-_BLOCK_ELEMENTS = 2**19
-_WIDEST_BLOCK = 4096
+
+Trial = Callable[..., PyTree]  # (key, **cell) -> named metrics
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,8 +46,8 @@ class SweepResult(tables.Tabular):
 class _Cell(Pytree):
     """A trial with one cell's values. With a `size`, the trial is batched."""
 
-    trial: Callable[..., Any]
-    values: dict[str, Any]
+    trial: Trial
+    values: tables.Row
     size: int | None
 
     def __call__(self, key: Array, index: Array) -> dict[str, Array]:
@@ -59,8 +58,8 @@ class _Cell(Pytree):
 @entry_point
 def sweep(
     key: Array,
-    trial: Callable[..., Any],
-    grid: Mapping[str, Iterable[Any]],
+    trial: Trial,
+    grid: Mapping[str, Iterable[object]],
     *,
     num_reps: int,
     batched: bool = False,
@@ -110,13 +109,17 @@ def sweep(
     host_key, reader = HostKey.of(key), Reader()
     absorb = partial(moments.absorb, num_reps if keep else 0)
 
-    def stage_of(values: dict[str, Any]) -> Stage:
+    def stage_of(values: tables.Row) -> Stage:
         cell = reader.snapshot(
             _Cell(trial, values, block_size if batched else None), key, np.zeros((), "uint32")
         )
         size = block_size
         if not batched:
-            size = min(_fitting_width(cell.fingerprint.largest_array), num_reps, chunk_size or num_reps)
+            size = min(
+                devices.replications_side_by_side(cell.fingerprint.largest_array),
+                num_reps,
+                chunk_size or num_reps,
+            )
         shared = host_key, Traceable.of((cell, size))
         simulate = partial(devices.map_blocks, _whole_block if batched else _block, chunking.mesh, shared)
         return Stage(values, [cell], num_reps, size, simulate, lambda _: absorb)
@@ -130,7 +133,7 @@ def sweep(
     return SweepResult(rows, _samples(totals, axes, num_reps) if keep else None)
 
 
-def _axes(grid: Any) -> dict[str, list[Any]]:
+def _axes(grid: object) -> dict[str, list[object]]:
     if not isinstance(grid, Mapping):
         raise ValueError(f"grid must be a dict of lists, got {type(grid).__name__}")
     axes = {}
@@ -147,12 +150,6 @@ def _axes(grid: Any) -> dict[str, list[Any]]:
     return axes
 
 
-def _fitting_width(largest_array: int) -> int:
-    """How many replications can run side by side with their largest array still in the cache."""
-    fitting = max(1, _BLOCK_ELEMENTS // largest_array)
-    return min(_WIDEST_BLOCK, 2 ** int(math.log2(fitting)))
-
-
 def _block(shared: tuple[HostKey, Traceable], first: Array) -> dict[str, Array]:
     key, (cell, size) = shared[0].key, shared[1].value
     return jax.vmap(partial(cell, key))(first + jnp.arange(size, dtype=first.dtype))
@@ -163,7 +160,7 @@ def _whole_block(shared: tuple[HostKey, Traceable], first: Array) -> dict[str, A
     return cell(key, first)
 
 
-def _metrics(outcome: Any, shape: tuple[int, ...]) -> dict[str, Array]:
+def _metrics(outcome: PyTree, shape: tuple[int, ...]) -> dict[str, Array]:
     outcome = outcome._asdict() if hasattr(outcome, "_asdict") else outcome
     if not isinstance(outcome, Mapping) or not outcome or not all(isinstance(name, str) for name in outcome):
         raise ValueError(f"trial must return a dict of named metrics, got {type(outcome).__name__}")
@@ -175,7 +172,7 @@ def _metrics(outcome: Any, shape: tuple[int, ...]) -> dict[str, Array]:
     return metrics
 
 
-def _samples(totals: list[Totals], axes: dict[str, list[Any]], num_reps: int) -> dict[str, np.ndarray]:
+def _samples(totals: list[Totals], axes: dict[str, list[object]], num_reps: int) -> dict[str, np.ndarray]:
     names = dict.fromkeys(name for cell in totals for name in cell if name.startswith("samples/"))
     shape, absent = (*map(len, axes.values()), num_reps), np.full(num_reps, np.nan)
     return {

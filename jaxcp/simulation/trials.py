@@ -2,12 +2,12 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array
 from jax.sharding import Mesh
+from jaxtyping import PyTree
 
 from jaxcp.backend import devices
 from jaxcp.backend.snapshots import Snapshot
@@ -17,11 +17,15 @@ from jaxcp.base.random import derive_key
 from jaxcp.noise import draw
 from jaxcp.simulation.calibration import block_size
 
+Detector = Callable[..., PyTree]  # (y) or (key, y) -> a result with `.statistic` and `.location`
+_KEYS_A_STREAM = 2  # one for the noise and one for the detectors
+_NUM_STREAMS = 2
+
 
 class Verdict(Pytree):
     """Any detector as a function from a key and one series to the four outcomes that are scored."""
 
-    detector: Callable[..., Any]
+    detector: Detector
     takes_key: bool
 
     def __call__(self, key: Array, series: Array) -> dict[str, Array]:
@@ -51,6 +55,7 @@ def simulate_chunk(
     shift: float | None,
     firsts: Array,
 ) -> dict[str, Array]:
+    """The outcomes of the blocks that start at `firsts`: series of `n` points, padded to `width`."""
     # Two programs, so that a detector compiles once for all noises, and a noise once for all detectors.
     detectors = Traceable.of(verdicts)
     shared = key, stream, n, Traceable.of((noise, width))
@@ -65,8 +70,8 @@ def simulate_chunk(
 def _draw_block(shared: tuple[HostKey, Array, Array, Traceable], first: Array) -> tuple[Array, Array]:
     host_key, stream, n, source = shared
     noise, width = source.value
-    keys = jax.vmap(derive_key, (None, 0, None))(host_key.key, 4 * n + 2 * stream + jnp.arange(2), first)
-    noise_key, detector_key = keys
+    counters = (n * _NUM_STREAMS + stream) * _KEYS_A_STREAM + jnp.arange(_KEYS_A_STREAM)
+    noise_key, detector_key = jax.vmap(derive_key, (None, 0, None))(host_key.key, counters, first)
     return detector_key, draw(noise, noise_key, (block_size(width), width))
 
 

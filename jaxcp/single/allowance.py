@@ -2,7 +2,7 @@
 
 With no change, the gain of each split is about chi-squared, with a degree of freedom for each parameter. The
 chance that the largest gain crosses a level follows from that of an Ornstein–Uhlenbeck process, with
-Siegmund's correction for discrete time. The allowance keeps that chance where `2 log n` puts it for one mean.
+Siegmund's (1985) correction for discrete time. The allowance keeps that chance where `2 log n` puts it for one mean.
 """
 
 import functools
@@ -19,6 +19,8 @@ _LENGTHS = np.geomspace(8, 2**24, 43)
 _MIN_SIZES = np.array([2, 3, 4, 5, 6, 8, 12, 20, 40, 100])
 _NUM_PLACES = 48  # of splits, on a grid that is densest at the ends
 _BISECTIONS = 24
+_MEAN_OVERSHOOT = 0.583  # of a Gaussian random walk
+_JOINING_TERM = 2.4  # makes the two forms of ν meet at 2
 
 Inflation = Callable[[np.ndarray], np.ndarray | float]
 
@@ -75,4 +77,4 @@ def _log_crossing_chance(
 
 def _overshoot_factor(x: np.ndarray) -> np.ndarray:
     """Siegmund's ν: the share of a continuous process's crossings that a discrete one shows."""
-    return np.where(x < 2, np.exp(-0.583 * x), 2 / (x * x + 2.4))
+    return np.where(x < 2, np.exp(-_MEAN_OVERSHOOT * x), 2 / (x * x + _JOINING_TERM))

@@ -1,8 +1,8 @@
-"""The permutation test for one change."""
+"""The permutation test for one change, with the exact p-value of Phipson and Smyth (2010)."""
 
 from collections.abc import Callable
 from functools import partial
-from typing import Any
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -12,16 +12,13 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
 from jaxcp.backend.arithmetic import share_of
-from jaxcp.backend.batching import in_chunks, on_flat_batch, over_rows
-from jaxcp.backend.cpu.fusion import fused
-from jaxcp.backend.cpu.sequential import Sequential
+from jaxcp.backend.batching import in_cached_chunks, in_chunks, on_flat_batch
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.gpu.parallel import Parallel
-from jaxcp.backend.schedules import Schedule
+from jaxcp.backend.schedules import Schedule, with_schedule
 from jaxcp.backend.snapshots import Reader
 from jaxcp.base import checks, limits, precision
 from jaxcp.base.arrays import at_least, counter_type, filled, take
-from jaxcp.base.callables import Traceable, apply_statistic
+from jaxcp.base.callables import Statistic, Traceable, apply_statistic
 from jaxcp.base.gaps import Gaps
 from jaxcp.costs import Cost
 from jaxcp.costs.series import batch_shape_of, checked_series
@@ -29,10 +26,9 @@ from jaxcp.single.permutation_grid import PermutationGrid, permutation_grid
 from jaxcp.single.significance import Significance, significance
 from jaxcp.single.split import Direction, Search, best_gain, scaled_split
 
-_CACHED_POINTS = 2**15
-_CPU_CHUNK_POINTS = 2**17
-_GPU_CHUNK_POINTS = 2**25
 _STEPS_A_COSTED_POINT = 20
+# How many float spacings the rounding of a statistic may reach: some for each point, up to a limit.
+_SPACINGS_A_POINT, _FEWEST_SPACINGS, _MOST_SPACINGS = 4, 128, 16_384
 
 # (shuffled series as columns, an order of time) -> the statistic of each column in that order
 _TableStatistic = Callable[[Array, Array], Array]
@@ -47,7 +43,7 @@ def permutation_test(
     alpha: ArrayLike = 0.05,
     window: int | None = None,
     min_size: int = 3,
-    statistic: Callable[[Array], Any] | None = None,
+    statistic: Statistic | None = None,
     direction: Direction = "both",
     cost: str | Cost = "mean",
 ) -> Significance:
@@ -71,125 +67,141 @@ def permutation_test(
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(batch_shape_of(y, cost), alpha=alpha)
     search = Search.checked(min_size, window, direction, cost)
-    weight = 1 if statistic is None and search.cost is None else _STEPS_A_COSTED_POINT
-    limits.check_work(
-        "y", y.shape, weight * num_permutations * y.shape[-1], "lower num_permutations, or use bic"
-    )
+    steps_a_point = 1 if statistic is None and search.cost is None else _STEPS_A_COSTED_POINT
+    steps = steps_a_point * num_permutations * y.shape[-1]
+    limits.check_work("y", y.shape, steps, "lower num_permutations, or use bic")
     y = at_least(1, y)
     if statistic is None:
-        return (_test_gain if search.cost is None else _test_cost)(key, y, search, alpha, num_permutations)
+        test = _test_mean if search.cost is None else _test_cost
+        return test(key, y, search, alpha, num_permutations)
     checks.check_callable("of a series", statistic=statistic)
     if window is not None or direction != "both" or search.cost is not None:
         raise ValueError("window, direction and cost shape the built-in statistic; put them inside your own")
     as_it_is_now = Reader().snapshot(statistic, np.zeros(y.shape[-1], y.dtype))
-    return _test_own(key, y, Traceable.of(as_it_is_now), search, alpha, num_permutations)
+    return _test_statistic(key, y, Traceable.of(as_it_is_now), search, alpha, num_permutations)
+
+
+class _Tested(NamedTuple):
+    """Series, and the gain that a shuffle must reach."""
+
+    y: Array
+    moments: scales.Moments
+    bar: Array
 
 
 @partial(jax.jit, static_argnames="num_permutations")
-def _test_gain(key: Array, y: Array, search: Search, alpha: Array, num_permutations: int) -> Significance:
+def _test_mean(key: Array, y: Array, search: Search, alpha: Array, num_permutations: int) -> Significance:
     moments, gain, location = best_gain(y, search)
     valid = moments.varies & search.is_possible(moments.size)
     gain = jnp.where(valid, gain, 0)
 
-    def count(rows: Any, shared: Any) -> Array:
+    def count(rows: _Tested, shared: tuple[Array, Search]) -> Array:
         key, search = shared
-        grid = permutation_grid(key, y.shape[-1], num_permutations)
-        on_cpu = fused(partial(_count_gains, Sequential, _CACHED_POINTS))
-        on_gpu = partial(_count_gains, Parallel, _GPU_CHUNK_POINTS)
-        return lax.platform_dependent(rows, grid, search, cpu=on_cpu, default=on_gpu)
+        return with_schedule(_count_gains, rows, permutation_grid(key, y.shape[-1], num_permutations), search)
 
-    rows = y, moments, _lowered_for_ties(gain, y)
-    reached = on_flat_batch(count, y.shape[:-1], rows, (key, search))
-    p_value = share_of(reached + 1, num_permutations + 1, y.dtype)
+    tested = _Tested(y, moments, _lowered_for_ties(gain, y))
+    num_reaching = on_flat_batch(count, y.shape[:-1], tested, (key, search))
+    p_value = share_of(num_reaching + 1, num_permutations + 1, y.dtype)
     return significance(location, gain * moments.span * moments.span, p_value, alpha, valid)
 
 
-def _count_gains(schedule: Schedule, points: int, rows: Any, grid: PermutationGrid, search: Search) -> Array:
+def _count_gains(schedule: Schedule, rows: _Tested, grid: PermutationGrid, search: Search) -> Array:
     width, n = grid.first.shape
 
-    def count_chunk(chunk: Any) -> Array:
-        y, moments, bar = chunk
-        centred = jnp.where(y == y, jax.vmap(scales.Moments.standardise)(moments, y), jnp.nan)
+    def count_chunk(chunk: _Tested) -> Array:
+        standardised = jax.vmap(scales.Moments.standardise)(chunk.moments, chunk.y)
+        centred = jnp.where(chunk.y == chunk.y, standardised, jnp.nan)
 
-        def count_with(complete: bool) -> Array:
-            def statistic(table: Array, order: Array) -> Array:
-                counts = None if complete else jnp.tile(moments.size, width)
-                return schedule.apply(_largest_gain, (table, counts), (order, search))
+        def count(has_gaps: bool) -> Array:
+            def largest_gain(table: Array, order: Array) -> Array:
+                sizes = jnp.tile(chunk.moments.size, width) if has_gaps else None
+                return schedule.apply(_largest_gain, (table, sizes), (order, search))
 
-            return _count_reaching(statistic, centred, bar, grid)
+            return _count_reaching(largest_gain, centred, chunk.bar, grid)
 
-        return lax.cond(jnp.all(moments.size == n), partial(count_with, True), partial(count_with, False))
+        return lax.cond(jnp.all(chunk.moments.size == n), partial(count, False), partial(count, True))
 
-    return in_chunks(count_chunk, rows, max(1, points // (width * n)))
+    return in_chunks(count_chunk, rows, max(1, schedule.table_points() // (width * n)))
 
 
 def _largest_gain(
     schedule: Schedule, columns: tuple[Array, Array | None], shared: tuple[Array, Search]
 ) -> Array:
-    # With nothing missing there are no counts, and all lanes share each step's size and weight.
-    (centred, counts), (order, search) = columns, shared
-    count = jnp.int32(len(centred)) if counts is None else counts
+    # With nothing missing there are no sizes, and all columns share each step's weight.
+    (centred, sizes), (order, search) = columns, shared
+    size = jnp.int32(len(centred)) if sizes is None else sizes
 
-    def seen(value: Array) -> Array:
-        return jnp.bool_(True) if counts is None else value == value
+    def is_observed(value: Array) -> Array:
+        return jnp.bool_(True) if sizes is None else value == value
 
-    return schedule.best_reordered(
-        lambda value: (jnp.where(seen(value), value, 0), seen(value).astype(counter_type(centred))),
-        lambda value, total, size: search.gain(count, seen(value), total, size),
-        centred,
-        order,
-    )
+    def terms(value: Array) -> tuple[Array, Array]:
+        return jnp.where(is_observed(value), value, 0), is_observed(value).astype(counter_type(centred))
+
+    def gain(value: Array, total_after: Array, size_after: Array) -> Array:
+        return search.gain(size, is_observed(value), total_after, size_after)
+
+    return schedule.best_reordered(terms, gain, centred, order)
 
 
 @partial(jax.jit, static_argnames="num_permutations")
-def _test_own(
+def _test_statistic(
     key: Array, y: Array, statistic: Traceable, search: Search, alpha: Array, num_permutations: int
 ) -> Significance:
-    grid = permutation_grid(key, y.shape[-1], num_permutations)
-
-    def count_chunk(chunk: tuple[Array, Array]) -> Array:
-        series, bar = chunk
-
-        def count_with(arrange: Callable[[Array], Array]) -> Array:
-            def table_statistic(table: Array, order: Array) -> Array:
-                return apply_statistic(statistic.value, arrange(take(table, order).T))
-
-            return _count_reaching(table_statistic, series, bar, grid)
-
-        restore_gaps = partial(jax.vmap(_with_gaps_of), jnp.tile(series, (len(grid.first), 1)))
-        return lax.cond(
-            jnp.isnan(series).any(), lambda: count_with(restore_gaps), lambda: count_with(jnp.asarray)
-        )
-
-    def test(rows: Array, _: Any) -> tuple[Array, Array]:
-        observed = apply_statistic(statistic.value, rows)
-        chunks = lax.stop_gradient((rows, _lowered_for_ties(observed, y)))
-        return observed, in_chunks(count_chunk, chunks, max(1, _CPU_CHUNK_POINTS // grid.first.size))
-
-    # Not `on_flat_batch`: the user's function may close over values that an enclosing `vmap` maps.
-    observed, reached = over_rows(test, y.shape[:-1], y)
+    observed, p_value = _rank_among_shuffles(key, y, statistic.value, num_permutations)
     moments = scales.moments(y)
     valid = moments.varies & search.is_possible(moments.size) & ~jnp.isnan(observed)
-    p_value = share_of(reached + 1, num_permutations + 1, y.dtype)
     return significance(jnp.int32(-1), observed, p_value, alpha, valid)
 
 
 @partial(jax.jit, static_argnames="num_permutations")
 def _test_cost(key: Array, y: Array, search: Search, alpha: Array, num_permutations: int) -> Significance:
-    def p_value(series: Array) -> Array:
+    def p_value_of(series: Array) -> Array:
         # Shuffling the times themselves serves one channel or many.
         def gain(times: Array) -> Array:
-            shuffled = jnp.where(times == times, series[..., jnp.nan_to_num(times).astype("int32")], jnp.nan)
-            return scaled_split(shuffled, search, "sd").gain
+            shuffled = series[..., jnp.nan_to_num(times).astype("int32")]
+            return scaled_split(jnp.where(times == times, shuffled, jnp.nan), search, "sd").gain
 
-        times = jnp.where(
-            jnp.isnan(jnp.atleast_2d(series)).any(0), jnp.nan, jnp.arange(y.shape[-1], dtype=y.dtype)
-        )
-        return _test_own.__wrapped__(key, times, Traceable.of(gain), search, 0.5, num_permutations).p_value  # type: ignore[attr-defined]
+        is_missing = jnp.isnan(jnp.atleast_2d(series)).any(0)
+        times = jnp.where(is_missing, jnp.nan, jnp.arange(y.shape[-1], dtype=y.dtype))
+        _, p_value = _rank_among_shuffles(key, times, gain, num_permutations)
+        return p_value
 
     split = scaled_split(y, search, "sd")
-    p_values = over_rows(lambda rows, _: lax.map(p_value, rows), split.valid.shape, lax.stop_gradient(y))
+    p_values = on_flat_batch(
+        lambda rows, _: lax.map(p_value_of, rows), split.valid.shape, lax.stop_gradient(y), fold_vmap=False
+    )
     return significance(split.location, split.gain, p_values, jnp.asarray(alpha), split.valid)
+
+
+def _rank_among_shuffles(
+    key: Array, y: Array, statistic: Statistic, num_permutations: int
+) -> tuple[Array, Array]:
+    """Any statistic of each series, and its p-value."""
+    grid = permutation_grid(key, y.shape[-1], num_permutations)
+
+    def count_chunk(chunk: tuple[Array, Array]) -> Array:
+        series, bar = chunk
+        originals = jnp.tile(series, (len(grid.first), 1))
+
+        def count(has_gaps: bool) -> Array:
+            def of_table(table: Array, order: Array) -> Array:
+                shuffled = take(table, order).T
+                return apply_statistic(
+                    statistic, jax.vmap(_with_gaps_of)(originals, shuffled) if has_gaps else shuffled
+                )
+
+            return _count_reaching(of_table, series, bar, grid)
+
+        return lax.cond(jnp.isnan(series).any(), partial(count, True), partial(count, False))
+
+    def of_rows(rows: Array, _: object) -> tuple[Array, Array]:
+        observed = apply_statistic(statistic, rows)
+        tested = lax.stop_gradient((rows, _lowered_for_ties(observed, y)))
+        return observed, in_cached_chunks(count_chunk, tested, points_each=grid.first.size)
+
+    # The user's function may close over values that an enclosing `vmap` maps.
+    observed, num_reaching = on_flat_batch(of_rows, y.shape[:-1], y, fold_vmap=False)
+    return observed, share_of(num_reaching + 1, num_permutations + 1, y.dtype)
 
 
 def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: PermutationGrid) -> Array:
@@ -198,12 +210,13 @@ def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: P
     table = take(rows.T, grid.first.T).reshape(n, -1)
     bars = jnp.tile(bar, width)
 
-    def add_row(counts: Array, cells: tuple[Array, Array]) -> tuple[Array, None]:
+    def add_order(counts: Array, cells: tuple[Array, Array]) -> tuple[Array, None]:
         order, is_counted = cells
-        return counts + (~(statistic(table, order) < bars) & jnp.repeat(is_counted, len(rows))), None
+        reaches = ~(statistic(table, order) < bars)
+        return counts + (reaches & jnp.repeat(is_counted, len(rows))), None
 
-    start = filled(rows, 0, table.shape[1:], "int32")
-    return lax.scan(add_row, start, (grid.second, grid.counts))[0].reshape(width, -1).sum(0, dtype="int32")
+    counts, _ = lax.scan(add_order, filled(rows, 0, table.shape[1:], "int32"), (grid.second, grid.counts))
+    return counts.reshape(width, -1).sum(0, dtype="int32")
 
 
 def _with_gaps_of(original: Array, shuffled: Array) -> Array:
@@ -213,5 +226,5 @@ def _with_gaps_of(original: Array, shuffled: Array) -> Array:
 
 def _lowered_for_ties(statistic: Array, y: Array) -> Array:
     """On discrete data many shuffles tie with the series, and rounding must not put them below it."""
-    tolerance = min(4 * y.shape[-1] + 128, 16_384) * float(np.finfo(y.dtype).eps)
-    return statistic * (1 - jnp.sign(statistic) * tolerance)
+    spacings = min(_SPACINGS_A_POINT * y.shape[-1] + _FEWEST_SPACINGS, _MOST_SPACINGS)
+    return statistic * (1 - jnp.sign(statistic) * (spacings * float(np.finfo(y.dtype).eps)))

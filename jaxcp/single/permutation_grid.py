@@ -6,16 +6,17 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.backend.schedules import LANES
 from jaxcp.backend.shuffles import permutations
 from jaxcp.base.random import random_words
+
+_WIDEST = 64  # the grid's shape is part of every seeded p-value
 
 
 class PermutationGrid(NamedTuple):
     """Cell `(i, j)` stands for the series `y[first[j]][second[i]]`.
 
-    B permutations thus need only about 2√B shuffles, and a row of cells is one pass over a table whose
-    columns fill the vector lanes. One cell, picked at random, is the identity. Under the null all cells
+    B permutations thus need only about 2√B shuffles, and a row of cells is one pass over a table with
+    a column for each first shuffle. One cell, picked at random, is the identity. Under the null all cells
     are then exchangeable, so the test is exact. The others are uniform and pairwise independent, so the
     p-value has the same variance as with B independent shuffles.
     """
@@ -28,7 +29,7 @@ class PermutationGrid(NamedTuple):
 def permutation_grid(key: Array, n: int, num_permutations: int) -> PermutationGrid:
     """Draw a grid of `num_permutations` permutations of `range(n)`."""
     cells = num_permutations + 1
-    width = min(LANES, 2 ** int(math.log2(cells) / 2))
+    width = min(_WIDEST, 2 ** int(math.log2(cells) / 2))
     depth = math.ceil(cells / width)
     shuffles = permutations(key, width + depth, n)
     first, second = shuffles[:width], shuffles[width:]

@@ -1,9 +1,10 @@
 """From a count of resamples to a verdict."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array, lax
+from jax import Array
+from jaxtyping import ArrayLike
 
 from jaxcp.base import checks
 
@@ -22,13 +23,9 @@ class Significance(NamedTuple):
     """Whether the series could be judged."""
 
 
-def share_of(count: Array, total: int, dtype: Any) -> Array:
-    """`count / total`, correctly rounded, so that 5 of 100 is at most 0.05."""
-    # Without the barrier XLA multiplies by a rounded reciprocal.
-    return count.astype(dtype) / lax.optimization_barrier(jnp.full(count.shape, total, dtype))
-
-
-def significance(location: Array, statistic: Array, p_value: Array, alpha: Any, valid: Array) -> Significance:
+def significance(
+    location: Array, statistic: Array, p_value: Array, alpha: ArrayLike, valid: Array
+) -> Significance:
     """Decide at level `alpha`, and blank what is not valid."""
     valid = valid & checks.PROBABILITY.holds(alpha)
     return Significance(

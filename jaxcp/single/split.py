@@ -1,7 +1,7 @@
-"""The best single change in the mean."""
+"""The best single change, by the likelihood ratio of Hinkley (1970)."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -16,11 +16,14 @@ from jaxcp.backend.reductions import MIN, Score, Terms
 from jaxcp.backend.schedules import Schedule, run_kernel
 from jaxcp.base import checks
 from jaxcp.base.arrays import counter_type
-from jaxcp.costs import Cost, Mean, as_cost, check_unit_is_declared
-from jaxcp.costs.series import Costed, batch_shape_of, checked_series, gains_under, lay_out
+from jaxcp.costs import Cost, Mean, as_cost
+from jaxcp.costs.base import check_unit_is_declared
+from jaxcp.costs.series import Costed, batch_shape_of, checked_series, gains_under, pack_for_cost
 
 Direction = Literal["both", "up", "down"]
 _NO_WINDOW = 2**30
+_TIE_SPACINGS = 32  # gains this close are a tie, which rounding must not break
+_CLEAN_STEP_MARGIN = 0.1  # over n; the neighbour of a clean step gains at least 4 / n less
 
 
 class Split(NamedTuple):
@@ -46,14 +49,18 @@ class _Direction(str):
 class Search(NamedTuple):
     """Which splits count."""
 
-    min_size: Any
-    window: Any
+    min_size: Array | int
+    window: Array | int
     direction: _Direction
     cost: Cost | None = None  # None is the mean, which has a faster path
 
     @classmethod
     def checked(
-        cls, min_size: Any, window: Any = None, direction: str = "both", cost: Any = "mean"
+        cls,
+        min_size: Array | int,
+        window: Array | int | None = None,
+        direction: str = "both",
+        cost: str | Cost = "mean",
     ) -> "Search":
         window = _NO_WINDOW if window is None else window
         checks.COUNT.check_scalar(min_size=min_size, window=window)
@@ -61,10 +68,11 @@ class Search(NamedTuple):
         too_narrow = window < 2 * min_size
         if not isinstance(too_narrow, jax.core.Tracer) and too_narrow:
             raise ValueError(f"window must be at least 2 * min_size = {2 * min_size}, got {window}")
-        cost = None if type(as_cost(cost)) is Mean else as_cost(cost)
-        if cost is not None and direction != "both":
+        cost = as_cost(cost)
+        is_mean = type(cost) is Mean
+        if not is_mean and direction != "both":
             raise ValueError("direction must be 'both' for any cost but the mean")
-        return cls(min_size, window, _Direction(direction), cost)
+        return cls(min_size, window, _Direction(direction), None if is_mean else cost)
 
     def is_possible(self, count: Array) -> Array:
         """Whether a series of `count` points has an allowed split."""
@@ -77,23 +85,28 @@ class Search(NamedTuple):
         allowed = observed & (size >= jnp.asarray(self.min_size, size.dtype)) & (size <= longest)
         if self.direction != "both":
             total = jnp.maximum(total, 0) if self.direction == "up" else jnp.minimum(total, 0)
+        # With a centred series, t (n - t) / n times the squared gap of the means is n total² / (t (n - t)).
         after, before = size.astype(total.dtype), (count.astype(size.dtype) - size).astype(total.dtype)
-        # The sign carries the mask, which XLA would otherwise work out again in every pass.
+        # The sign carries the mask, which would otherwise be worked out again in every pass.
         weight = jnp.maximum(count, 1).astype(total.dtype) / jnp.where(allowed, after * before, -1)
         return total * total * weight + MIN.combine(jnp.zeros_like(weight), weight)
 
 
-def _walk(moments: scales.Moments, search: Search, y: Array) -> tuple[Terms, Score]:
-    # Sums run from the end, so that they are short and exact where a window looks.
-    return (
-        lambda value: (moments.standardise(value), (value == value).astype(counter_type(y))),
-        lambda value, total, size: search.gain(moments.size, value == value, total, size),
-    )
+def _suffix_gains(moments: scales.Moments, search: Search, y: Array) -> tuple[Terms, Score]:
+    """The gain as a score on sums from the end, which are short and exact where a window looks."""
+
+    def terms(value: Array) -> tuple[Array, Array]:
+        return moments.standardise(value), (value == value).astype(counter_type(y))
+
+    def gain(value: Array, total_after: Array, size_after: Array) -> Array:
+        return search.gain(moments.size, value == value, total_after, size_after)
+
+    return terms, gain
 
 
 def _gains_kernel(schedule: Schedule, y: Array, search: Search) -> Array:
     moments = scales.moments_kernel(schedule, y)
-    gains = schedule.scores(*_walk(moments, search, y), y)
+    gains = schedule.scores(*_suffix_gains(moments, search, y), y)
     gains = jnp.where(gains < 0, -jnp.inf, gains * moments.span * moments.span)
     judged = ((moments.finite & ~moments.is_round_off) | (moments.size == 0)) & checks.COUNT.holds(
         search.min_size
@@ -103,9 +116,8 @@ def _gains_kernel(schedule: Schedule, y: Array, search: Search) -> Array:
 
 def _best_kernel(schedule: Schedule, y: Array, search: Search) -> tuple[scales.Moments, Array, Array]:
     moments = scales.moments_kernel(schedule, y)
-    # Rounding must not break a tie, nor may the slack reach the neighbour of a clean step.
-    slack = 1 - min(32 * float(np.finfo(y.dtype).eps), 0.1 / len(y))
-    return moments, *schedule.best(*_walk(moments, search, y), y, slack)
+    slack = 1 - min(_TIE_SPACINGS * float(np.finfo(y.dtype).eps), _CLEAN_STEP_MARGIN / len(y))
+    return moments, *schedule.best(*_suffix_gains(moments, search, y), y, slack)
 
 
 best_gain = jax.jit(partial(run_kernel, _best_kernel))
@@ -167,7 +179,7 @@ def best_split(
 
 
 @partial(jax.jit, static_argnames="estimator")
-def scaled_split(y: Array, search: Search, estimator: str, known: Any = None) -> Split:
+def scaled_split(y: Array, search: Search, estimator: str, known: ArrayLike | None = None) -> Split:
     """`best_split` on checked arguments."""
     if search.cost is not None:
         return _cost_split(y, search, estimator, known)
@@ -187,7 +199,7 @@ def on_unit_scales(y: Array, cost: Cost, estimator: str) -> Array:
     return jnp.where(usable.any(-1)[..., None, None], scaled, jnp.nan)
 
 
-def _scale(y: Array, moments: scales.Moments, estimator: str, known: Any) -> tuple[Array, Array]:
+def _scale(y: Array, moments: scales.Moments, estimator: str, known: ArrayLike | None) -> tuple[Array, Array]:
     if estimator == "sd":
         scale, usable = moments.sd, moments.varies
     elif estimator == "mad":
@@ -203,8 +215,13 @@ def _split(location: Array, gain: Array, unit: Array, scale: Array, valid: Array
     """The result, from a gain in units of `unit**2`."""
     gain = jnp.where(valid, gain, 0)
     ratio = jnp.where(valid, unit, 1) / jnp.where(valid, scale, 1)
-    blanked = (jnp.where(valid, gain * factor * factor, jnp.nan) for factor in (unit, ratio))
-    return Split(jnp.where(valid, location, -1), next(blanked), next(blanked), valid, size)
+    return Split(
+        location=jnp.where(valid, location, -1),
+        gain=jnp.where(valid, gain * unit * unit, jnp.nan),
+        statistic=jnp.where(valid, gain * ratio * ratio, jnp.nan),
+        valid=valid,
+        num_observed=size,
+    )
 
 
 def _cost_gains(y: Array, search: Search) -> tuple[Array, Array]:
@@ -218,12 +235,12 @@ def _cost_gains(y: Array, search: Search) -> tuple[Array, Array]:
         return jnp.where(series.valid & checks.COUNT.holds(search.min_size), gains, jnp.nan), size
 
     def each(rows: Array, search: Search) -> tuple[Array, Array]:
-        return jax.vmap(one, (0, None))(lay_out(rows, search.cost or Mean()), search)
+        return jax.vmap(one, (0, None))(pack_for_cost(rows, search.cost or Mean()), search)
 
     return on_flat_batch(each, batch_shape_of(y, search.cost), y, search, differentiable=each)
 
 
-def _cost_split(y: Array, search: Search, estimator: str, known: Any) -> Split:
+def _cost_split(y: Array, search: Search, estimator: str, known: ArrayLike | None) -> Split:
     (gains, size), cost = _cost_gains(y, search), search.cost or Mean()
     moments, gain = scales.moments(y), gains.max(-1)
     if cost.has_channels and known is not None:

@@ -1,6 +1,6 @@
-"""BIC and ROBIN: the best split against a threshold."""
+"""BIC (Schwarz, 1978; Yao, 1988) and ROBIN, its form with a robust scale: the best split against a threshold."""
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,7 +10,8 @@ from jaxtyping import ArrayLike, Float
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.snapshots import revised
 from jaxcp.base import checks
-from jaxcp.costs import Cost, check_unit_is_declared
+from jaxcp.costs import Cost
+from jaxcp.costs.base import check_unit_is_declared
 from jaxcp.costs.series import batch_shape_of, checked_series
 from jaxcp.single.allowance import allowance
 from jaxcp.single.split import Direction, Search, Split, on_unit_scales, scaled_split
@@ -96,7 +97,7 @@ def robin(
     return _robin(y, Search.checked(min_size, window, direction, cost), k, lam, threshold)
 
 
-def _check_shapes(batch_shape: tuple[int, ...], threshold: Any, **options: Any) -> None:
+def _check_shapes(batch_shape: tuple[int, ...], threshold: ArrayLike | None, **options: ArrayLike) -> None:
     if threshold is not None:
         checks.NUMBER.check(threshold=threshold)
     checks.check_per_series(batch_shape, threshold=threshold, **options)

@@ -48,3 +48,22 @@ class TopologyHistory:
             )
         if self.num_trees_mu > shape[2]:
             raise ValueError(f"num_trees_mu must be at most the {shape[2]} trees, got {self.num_trees_mu}")
+
+
+def as_history(source: object, must_be: str) -> TopologyHistory:
+    """Check any object with the fields of a `TopologyHistory`, such as pytyche's.
+
+    `must_be` begins the error for an object that has none of them.
+    """
+    if isinstance(source, TopologyHistory):
+        return source
+    names = [field.name for field in dataclasses.fields(TopologyHistory)]
+    lacking = [name for name in names if not hasattr(source, name)]
+    given = type(source).__name__
+    if lacking == names:
+        raise ValueError(f"{must_be}, got {given}")
+    if lacking:
+        raise ValueError(
+            f"the {given} given as a history lacks {', '.join(lacking)}; it needs the fields {', '.join(names)}"
+        )
+    return TopologyHistory(**{name: getattr(source, name) for name in names})

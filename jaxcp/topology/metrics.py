@@ -6,7 +6,7 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
-from jaxcp.topology.history import TopologyHistory
+from jaxcp.topology.history import TopologyHistory, as_history
 from jaxcp.topology.tracking import GROW, PRUNE, TrackerState
 
 
@@ -29,23 +29,24 @@ class TreeSummary(NamedTuple):
     moves: np.ndarray  # [chains, trees, 4], in the order of `Tally.moves`; NaN where unknown
 
 
-def compute_topology_metrics(history: TopologyHistory | TrackerState) -> dict[str, float]:
+def compute_topology_metrics(history: TopologyHistory | TrackerState | object) -> dict[str, float]:
     """Ten metrics, each under `topology.`, `topology.mu.` and `topology.tau.`.
 
     An empty forest has NaN means and zero counts. Unknown counts are NaN. A tracker's median of distinct
     structures is a `topology.Estimate` once its capacity is exceeded.
+
+    Args:
+        history: A tracker's state, a `TopologyHistory`, or any object with its fields, such as pytyche's.
     """
+    if not isinstance(history, TrackerState):
+        history = as_history(history, "history must be a TopologyHistory or a tracker's state")
     return metrics_of(summarise(history))
 
 
-def summarise(source: Any) -> TreeSummary:
+def summarise(source: TopologyHistory | TrackerState) -> TreeSummary:
     """Reduce either source to the same totals."""
     if isinstance(source, TrackerState):
         return _from_tracker(source)
-    if not isinstance(source, TopologyHistory):
-        raise ValueError(
-            f"history must be a TopologyHistory or a tracker's state, got {type(source).__name__}"
-        )
     kept = np.s_[:, source.burnin_iters :]
     hashes = source.hashes[kept]
     chains, iterations, trees = hashes.shape

@@ -30,6 +30,8 @@ class Tally(NamedTuple):
     """Whether the tree has had more structures than the capacity, so that their count is an estimate."""
     kept_lo: Array  # [..., capacity]: the smallest hashes seen, in no order
     kept_hi: Array
+    squared_nodes: Array | None = None
+    """Summed over iterations, as float32, which cannot overflow. A state pickled by 0.1.0 has none."""
 
 
 @jax.tree_util.register_dataclass
@@ -75,9 +77,20 @@ class Tracker:
         def zeros(dtype: str, *extra: int) -> Array:
             return jnp.zeros_like(lo, dtype, lo.shape + extra)
 
-        counts = [zeros("int32") for _ in range(5)]
-        kept = zeros("uint32", self.capacity), zeros("uint32", self.capacity)
-        tally = Tally(*counts, zeros("int32", 4), zeros("bool"), zeros("int32"), zeros("bool"), *kept)  # type: ignore[call-arg]
+        tally = Tally(
+            num_iterations=zeros("int32"),
+            transitions=zeros("int32"),
+            run=zeros("int32"),
+            longest_run=zeros("int32"),
+            nodes=zeros("int32"),
+            moves=zeros("int32", 4),
+            unknown_moves=zeros("bool"),
+            num_kept=zeros("int32"),
+            overflowed=zeros("bool"),
+            kept_lo=zeros("uint32", self.capacity),
+            kept_hi=zeros("uint32", self.capacity),
+            squared_nodes=zeros("float32"),
+        )
         return TrackerState(zeros("int32"), lo, hi, tally, num_mu)
 
     def step(
@@ -131,35 +144,42 @@ def tracker(*, burnin_iters: int = 0, num_trees_mu: int | None = None, capacity:
 
 @jax.jit
 def _step(
-    tracker: Tracker, state: TrackerState, trees: tuple[Array, Array], moves: Any
+    tracker: Tracker, state: TrackerState, trees: tuple[Array, Array], moves: tuple[Array, Array] | None
 ) -> tuple[TrackerState, TrackerInfo]:
     lo, hi = hash_lanes(*trees)
     changed = (lo != state.lo) | (hi != state.hi)
-    counts = state.steps >= tracker.burnin_iters
+    counts = state.steps >= jnp.asarray(tracker.burnin_iters, "int32")
     old = state.tally
-    run = jnp.where(changed, 0, old.run) + counts
-    made: Any = 0
-    if moves is not None:
-        made = jnp.stack(
-            [(moves[0] == kind) & wanted & counts for kind in (GROW, PRUNE) for wanted in (True, moves[1])],
-            -1,
-        )
+    run = _plus(jnp.where(changed, 0, old.run), counts)
+    nodes = jnp.where(counts, jnp.sum(trees[1] != 0, -1, dtype="int32"), 0)
     tally = _remember(old, lo, hi, counts)._replace(
-        num_iterations=old.num_iterations + counts,
-        transitions=old.transitions + (changed & (old.num_iterations > 0)),
+        num_iterations=_plus(old.num_iterations, counts),
+        transitions=_plus(old.transitions, changed & (old.num_iterations > 0)),
         run=run,
         longest_run=jnp.maximum(old.longest_run, run),
-        nodes=old.nodes + counts * jnp.sum(trees[1] != 0, -1, dtype="int32"),
-        moves=old.moves + made,
+        nodes=old.nodes + nodes,
+        squared_nodes=None if old.squared_nodes is None else _plus(old.squared_nodes, nodes**2),
+        moves=old.moves if moves is None else _plus(old.moves, _moves_made(*moves, counts)),
         unknown_moves=old.unknown_moves | (counts & (moves is None)),
     )
     return TrackerState(state.steps + 1, lo, hi, tally, state.num_trees_mu), TrackerInfo(lo, hi, changed)
 
 
+def _plus(total: Array, more: Array) -> Array:
+    """A sum in the total's dtype, which strict dtype promotion allows."""
+    return total + more.astype(total.dtype)
+
+
+def _moves_made(move_type: Array, accepted: Array, counts: Array) -> Array:
+    """Flags in the order of `Tally.moves`."""
+    grow, prune = (counts & (move_type.astype("int32") == kind) for kind in (GROW, PRUNE))
+    return jnp.stack([grow, grow & accepted, prune, prune & accepted], -1)
+
+
 def _remember(tally: Tally, lo: Array, hi: Array, counts: Array) -> Tally:
     """Keep each tree's smallest hashes: all of them while they fit, and then a uniform sample."""
     capacity = tally.kept_hi.shape[-1]
-    slots = jnp.arange(capacity, dtype="int32")
+    slots = lax.broadcast_to_rank(jnp.arange(capacity, dtype="int32"), tally.kept_hi.ndim)
     is_same = (tally.kept_lo == lo[..., None]) & (tally.kept_hi == hi[..., None])
     # One pass finds both this hash and the largest. The latter's slot rides in its low bits.
     slot_bits = np.uint32(2 ** (capacity - 1).bit_length() - 1)
@@ -176,7 +196,7 @@ def _remember(tally: Tally, lo: Array, hi: Array, counts: Array) -> Tally:
         lambda kept, slot, lane: kept.at[slot].set(lane, mode="drop"), signature="(k),(),()->(k)"
     )
     return tally._replace(
-        num_kept=tally.num_kept + (is_new & ~is_full),
+        num_kept=_plus(tally.num_kept, is_new & ~is_full),
         overflowed=tally.overflowed | (is_new & is_full),
         kept_lo=write(tally.kept_lo, slot, lo),
         kept_hi=write(tally.kept_hi, slot, hi),

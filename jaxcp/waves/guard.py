@@ -12,7 +12,7 @@ from jax.scipy.special import gammaln
 from jaxtyping import ArrayLike, Float, Integer
 
 from jaxcp.backend.arithmetic import share_of
-from jaxcp.backend.batching import like_batch, map_series, on_flat_batch
+from jaxcp.backend.batching import map_series, on_flat_batch, sharded_like
 from jaxcp.backend.shuffles import permutations
 from jaxcp.base import checks
 from jaxcp.waves import nulls
@@ -151,9 +151,9 @@ def _wave_test(
         def one(row: tuple[Array, Array]) -> WaveTest:
             return _one_wave(*row, setup, num_cells, null)
 
-        return map_series(one, rows, at_once=_WAVES_PER_GPU_STEP)
+        return map_series(one, rows, points_each=2**18, has_own_loops=True)
 
-    rows = y, like_batch(y, len(batch_shape), jnp.broadcast_to(cell, y.shape[:-1]))
+    rows = y, sharded_like(y, len(batch_shape), jnp.broadcast_to(cell, y.shape[:-1]))
     found = on_flat_batch(run, batch_shape, rows, (key, cell if is_shared else None, alpha, max_breaks))
     return found._replace(
         is_contaminated=found.is_contaminated[..., :num_periods], deviation=found.deviation[..., :num_periods]

@@ -1,0 +1,78 @@
+"""Loops over time."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import PyTree
+
+from jaxcp.backend import tuning
+from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.platforms import by_platform
+from jaxcp.base.arrays import merge_leading_axes, num_rows
+
+Carry = TypeVar("Carry")
+Output = TypeVar("Output")
+Step = Callable[[Carry, PyTree], tuple[Carry, Output]]
+
+
+def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Carry, Output]:
+    """`lax.scan` for a step so cheap that the loop's own cost would tell."""
+    return fused(partial(lax.scan, step))(carry, xs)
+
+
+def precomputed(function: Callable[..., Array], *args: Array) -> Array:
+    """`function(*args)` in a loop of its own, for values that would not vectorise inside their consumer."""
+    return fused(function)(*args)
+
+
+def spare_steps(n: int) -> int:
+    """How many steps `long_scan` adds to `n`."""
+    return 0 if n <= tuning.LONGEST_UNBLOCKED else -n % tuning.STEPS_A_BLOCK
+
+
+def long_scan(
+    step: Step[Carry, Output], carry: Carry, xs: PyTree, *, reverse: bool = False
+) -> tuple[Carry, Output]:
+    """`lax.scan` in blocks of time, since with several cores JAX 0.12 fuses no loop that touches large arrays.
+
+    The last carry has also been through `spare_steps` on zeros.
+    """
+    n = num_rows(xs)
+    if n <= tuning.LONGEST_UNBLOCKED:
+        return lax.scan(step, carry, xs, reverse=reverse)
+    before, after = (spare_steps(n), 0) if reverse else (0, spare_steps(n))
+
+    def split(leaf: Array) -> Array:
+        padded = jnp.pad(leaf, [(before, after)] + [(0, 0)] * (leaf.ndim - 1))
+        return padded.reshape(len(padded) // tuning.STEPS_A_BLOCK, tuning.STEPS_A_BLOCK, *leaf.shape[1:])
+
+    def join(leaf: Array) -> Array:
+        return merge_leading_axes(leaf, 2)[before : before + n]
+
+    scan_block = partial(lax.scan, step, reverse=reverse)
+    carry, outputs = lax.scan(scan_block, carry, jax.tree.map(split, xs), reverse=reverse)
+    return carry, jax.tree.map(join, outputs)
+
+
+def decaying_sums(decay: Array, terms: Array) -> Array:
+    """`x[t] = decay * x[t - 1] + terms[t]`, with time first."""
+
+    def in_turn(decay: Array, terms: Array) -> Array:
+        def step(last: Array, term: Array) -> tuple[Array, Array]:
+            total = decay * last + term
+            return total, total
+
+        return tight_scan(step, jnp.zeros_like(terms[0]), terms)[1]
+
+    def at_once(decay: Array, terms: Array) -> Array:
+        def join(earlier: tuple[Array, Array], later: tuple[Array, Array]) -> tuple[Array, Array]:
+            (earlier_decay, earlier_sum), (later_decay, later_sum) = earlier, later
+            return earlier_decay * later_decay, later_decay * earlier_sum + later_sum
+
+        return lax.associative_scan(join, (jnp.full_like(terms, decay), terms))[1]
+
+    return by_platform(decay, terms, cpu=in_turn, gpu=at_once)

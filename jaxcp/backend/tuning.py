@@ -1,0 +1,24 @@
+"""Sizes that suit the hardware. Changing one may change the speed and the rounding, but never a draw."""
+
+# On a CPU
+LANES = 64  # series side by side in a loop over time
+FEWEST_LANES = 32  # LLVM does not vectorise shorter loops
+FEWEST_SERIES_TO_PAD = 4  # up to FEWEST_LANES; fewer run as scalars
+UNROLL = 4
+VECTOR = 32  # XLA reduces this many values directly
+LONGEST_ALONE = 1024  # with so few series, only short ones are worth a scalar loop
+LONGEST_SEQUENTIAL = 16_384  # beyond it, running float32 sums drift and the lanes outgrow the cache
+LONGEST_UNBLOCKED = 8192  # steps of a scan
+STEPS_A_BLOCK = 512
+CPU_TABLE_POINTS = 2**15  # a table that many permutations pass over stays in the nearest cache
+CPU_SEARCH_POINTS = 2**14  # a search keeps several arrays for each point
+CPU_CHUNK_POINTS = 2**16
+CPU_STATISTIC_POINTS = 2**17  # for a user's statistic
+SWEEP_BLOCK_ELEMENTS = 2**19  # of a trial's largest array, over the replications that run side by side
+WIDEST_SWEEP_BLOCK = 4096
+BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
+
+# On a GPU
+GPU_TABLE_POINTS = 2**25
+GPU_CHUNK_POINTS = 2**26
+BLOCKS_PER_GPU = 256  # a block is sized for a CPU's cache; a GPU needs many at once to be busy

@@ -1,0 +1,84 @@
+"""Reductions of one vector by halving it. Inside a CPU loop they are several times as fast as XLA's."""
+
+import functools
+import math
+from collections.abc import Callable
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcp.backend import tuning
+from jaxcp.backend.platforms import by_platform
+from jaxcp.backend.reductions import MAX, MIN, SUM, Reduction
+from jaxcp.base.special import ordered_bits
+
+
+def whole_vectors(count: int) -> int:
+    """`count`, rounded up to a length that leaves a vectorised loop no remainder."""
+    return tuning.VECTOR * math.ceil(count / tuning.VECTOR)
+
+
+def _fold(reduction: Reduction, reduce_piece: Callable[[Array], Array], values: Array) -> Array:
+    """Reduce the first axis in pairs, which also keeps a long sum accurate."""
+    if values.ndim > 1:  # the other axes fill the vector lanes
+        # XLA would recompute a tree of slices in every consumer. A reduction it computes once.
+        identity = reduction.identity
+        if not jnp.issubdtype(values.dtype, jnp.floating):
+            identity = np.clip(identity, np.iinfo(np.int32).min, np.iinfo(np.int32).max)
+        return lax.reduce(values, np.array(identity, values.dtype), reduction.combine, (0,))
+    width, remainders = tuning.VECTOR, []
+    while len(values) >= 2 * width:
+        half = len(values) // (2 * width) * width
+        remainders.append(values[2 * half :])
+        values = reduction.combine(values[:half], values[half : 2 * half])
+    parts = [part for piece in (*remainders, values) for part in (piece[:width], piece[width:])]
+    pieces = [part for part in parts if 0 < len(part) < width]
+    if full := [part for part in parts if len(part) == width]:
+        pieces.append(functools.reduce(reduction.combine, full))
+    return functools.reduce(reduction.combine, map(reduce_piece, pieces))
+
+
+def _as_integers(extreme: Callable[[Array], Array], values: Array) -> Array:
+    """LLVM vectorises the extreme of integers, but not of floats. No gradient flows."""
+    if not jnp.issubdtype(values.dtype, jnp.floating):
+        return extreme(values)
+    bits = lax.bitcast_convert_type(lax.stop_gradient(values), f"int{8 * values.dtype.itemsize}")
+    return lax.bitcast_convert_type(ordered_bits(extreme(ordered_bits(bits))), values.dtype)
+
+
+fold_sum = functools.partial(_fold, SUM, jnp.sum)
+fold_min = functools.partial(_fold, MIN, functools.partial(_as_integers, jnp.min))
+fold_max = functools.partial(_fold, MAX, functools.partial(_as_integers, jnp.max))
+
+
+def first_argmax(values: Array) -> Array:
+    """The first index of a vector's largest entry."""
+    indices, last = jnp.arange(len(values), dtype="int32"), len(values) - 1
+    return fold_min(jnp.where(values == fold_max(values), indices, last))
+
+
+def shifted_in(first: Array, values: Array) -> Array:
+    """`values` one place later on the last axis, after the first entry of `first`.
+
+    A concatenation would not vectorise.
+    """
+    start = jnp.broadcast_to(first[..., :1], values.shape)
+    return lax.dynamic_update_slice_in_dim(start, values[..., :-1], 1, values.ndim - 1)
+
+
+@functools.partial(jax.jit, static_argnums=0)
+def _in_turn(reduction: Reduction, values: Array) -> Array:
+    """Reduce a vector by a scalar loop on a CPU. That is slow to run, but by far the quickest to compile."""
+
+    def loop(values: Array) -> Array:
+        start = jnp.full_like(values, reduction.identity, shape=())
+        total, _ = lax.scan(lambda total, value: (reduction.combine(total, value), None), start, values)
+        return total
+
+    return by_platform(values, cpu=loop, gpu=reduction.whole)
+
+
+plain_sum = functools.partial(_in_turn, SUM)
+plain_max = functools.partial(_in_turn, MAX)

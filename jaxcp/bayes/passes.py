@@ -1,0 +1,130 @@
+"""Run the recursion along a whole series."""
+
+import math
+from collections.abc import Callable
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import PyTree
+
+from jaxcp.backend.batching import map_series, on_flat_batch
+from jaxcp.backend.vectors import fold_sum, whole_vectors
+from jaxcp.base.arrays import merge_leading_axes, num_rows
+from jaxcp.bayes.problem import Problem
+from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Runs, Step, advance, log_sum_exp
+from jaxcp.bayes.request import num_slots
+
+Result = TypeVar("Result")
+
+_CELLS_WORTH_STAGING = 10**7
+_STAGES = 4
+_MOST_STORED_CELLS = 2**16
+
+
+class Point(NamedTuple):
+    """One time of a series; or all of them, with time first."""
+
+    time: Array
+    x: Array
+    covariates: Array
+
+
+def points(problem: Problem) -> Point:
+    """The whole series, for a scan."""
+    return Point(jnp.arange(problem.x.shape[-1], dtype="int32"), problem.x.T, problem.covariates.T)
+
+
+def begin(problem: Problem, width: int) -> tuple[Filter, Runs]:
+    """The filter and its start."""
+    prior = Filter.of(problem.model, problem.hazard, width, problem.x.dtype).narrowed(width)
+    return prior, prior.start(width, problem.x[..., 0], len(problem.covariates))
+
+
+def filter_series(
+    problem: Problem,
+    record: Callable[[Array, Runs, Step], Result],
+    *,
+    cap: int | None = None,
+    num_stages: int = 1,
+    total: Callable[[Array], Array] = log_sum_exp,
+    scan: Callable[..., PyTree] = lax.scan,
+) -> Result:
+    """`record(time, the runs after it, the step)` at every time, stacked.
+
+    Early times need few run lengths, so with several stages the filter starts narrow and is widened.
+    """
+    n = problem.x.shape[-1]
+    prior, fresh = begin(problem, num_slots(n, cap))
+    unborn = fresh._replace(log_mass=jnp.full_like(fresh.log_mass, IMPOSSIBLE))
+
+    def resized(runs: Runs, width: int) -> Runs:
+        def resize(now: Array, blank: Array) -> Array:
+            return jnp.concatenate([now, blank[..., now.shape[-1] :]], -1)[..., :width]
+
+        stats = jax.tree.map(resize, runs.stats, unborn.stats)
+        return runs._replace(log_mass=resize(runs.log_mass, unborn.log_mass), stats=stats)
+
+    def filter_stage(runs: Runs, start: int, stop: int) -> tuple[Runs, Result]:
+        width = num_slots(stop, cap)
+        narrow = prior.narrowed(width)
+
+        def step(runs: Runs, point: Point) -> tuple[Runs, Result]:
+            runs, seen = advance(narrow, runs, point.x, point.covariates, capped=cap is not None, total=total)
+            return runs, record(point.time, runs, seen)
+
+        return scan(step, resized(runs, width), jax.tree.map(lambda leaf: leaf[start:stop], points(problem)))
+
+    early_stops = {whole_vectors(math.ceil(n * stage / num_stages)) - 1 for stage in range(1, num_stages)}
+    stops = sorted({n, *(stop for stop in early_stops if stop < n)})
+    runs, records = fresh, []
+    for start, stop in zip([0, *stops], stops):
+        runs, recorded = filter_stage(runs, start, stop)
+        records.append(recorded)
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *records)
+
+
+def observed_sum(problem: Problem, values: Array) -> Array:
+    """The sum over the observed times."""
+    return fold_sum(jnp.where(jnp.arange(len(values)) < problem.gaps.size, values, 0))
+
+
+def in_square_blocks(xs: PyTree) -> PyTree:
+    """Leaves `[n, ...]` as `[√n, √n, ...]`, repeating the last entry to fill the square."""
+    size = math.isqrt(num_rows(xs) - 1) + 1
+
+    def split(leaf: Array) -> Array:
+        padded = jnp.pad(leaf, [(0, -len(leaf) % size)] + [(0, 0)] * (leaf.ndim - 1), "edge")
+        return padded.reshape(len(padded) // size, size, *leaf.shape[1:])
+
+    return jax.tree.map(split, xs)
+
+
+def scan_for_gradients(
+    step: Callable[[Runs, Point], tuple[Runs, Result]], runs: Runs, xs: Point
+) -> tuple[Runs, Result]:
+    """`lax.scan` whose reverse pass stores √n states, not n. The final carry is not meaningful."""
+    n, step = num_rows(xs), jax.checkpoint(step, prevent_cse=False)
+    if n * len(runs.log_mass) <= _MOST_STORED_CELLS:
+        return lax.scan(step, runs, xs)
+    scan_block = jax.checkpoint(lambda runs, block: lax.scan(step, runs, block), prevent_cse=False)
+    runs, recorded = lax.scan(scan_block, runs, in_square_blocks(xs))
+    return runs, jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], recorded)
+
+
+def for_each_problem(
+    function: Callable[..., Result],
+    problems: Problem,
+    *extras: Array | None,
+    differentiable: Callable[..., Result] | None = None,
+) -> Result:
+    """`function(problem, *its extras, num_stages)` for each series. `differentiable` takes all the problems."""
+
+    def of_rows(rows: PyTree, _: object) -> Result:
+        num_cells = num_rows(rows) * problems.x.shape[-1] ** 2
+        num_stages = _STAGES if num_cells >= _CELLS_WORTH_STAGING else 1  # each stage must be compiled
+        return map_series(lambda row: function(*row, num_stages), rows)
+
+    derivative = None if differentiable is None else lambda rows, _: differentiable(*rows)
+    return on_flat_batch(of_rows, problems.valid.shape, (problems, *extras), differentiable=derivative)

@@ -1,0 +1,176 @@
+"""Check the arguments that the Bayesian functions share."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import NamedTuple, TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array
+from jaxtyping import ArrayLike, PyTree
+
+from jaxcp.backend.batching import on_flat_batch, sharded_like
+from jaxcp.backend.vectors import whole_vectors
+from jaxcp.base import checks, limits, precision
+from jaxcp.base.arrays import merge_leading_axes
+from jaxcp.base.types import Numbers, Shape
+from jaxcp.models import Model, Normal
+from jaxcp.models.normal import PUBLISHED_KAPPA0
+
+Result = TypeVar("Result")
+Hazard = ArrayLike | Callable[[Array], ArrayLike]  # a probability, or a function from run lengths to them
+
+_LEAST_HAZARD = 1e-30
+
+
+class Inputs(NamedTuple):
+    """The arrays of a request. Inside the compiled call, every leaf has one entry a series on axis 0."""
+
+    x: Array
+    covariates: PyTree  # None until the compiled call
+    model: Model
+    hazard: ArrayLike  # a number, or a table by run length
+    threshold: ArrayLike
+    key_words: Array | None = None  # for a draw
+
+    @property
+    def batch_shape(self) -> Shape:
+        return self.x.shape[: -2 if self.model.has_channels else -1]
+
+
+class Request(NamedTuple):
+    """Checked arguments, whose series may have had a level taken off."""
+
+    inputs: Inputs
+    level: Numbers | None
+    is_hazard_a_table: bool
+    is_pooled: bool
+
+    def check_work(self, cap: int | None, passes: float, remedy: str) -> None:
+        """Refuse too many passes of the filter."""
+        x, n = self.inputs.x, self.inputs.x.shape[-1]
+        num_channels = x.shape[-2] if self.inputs.model.has_channels else 1
+        steps = passes * num_channels * n * min(n, cap or n)
+        limits.check_work("x", (*self.inputs.batch_shape, n), steps, remedy)
+
+    def run(self, function: Callable[..., Result], *traced: PyTree, **static: object) -> Result:
+        """`function(inputs, *traced, **static)` as one compiled call."""
+        return _run(
+            function, self.is_hazard_a_table, self.is_pooled, tuple(static.items()), self.inputs, traced
+        )
+
+
+def check_request(
+    x: ArrayLike,
+    hazard: Hazard,
+    model: Model,
+    covariates: ArrayLike | None,
+    *,
+    cap: int | None = None,
+    threshold: ArrayLike = 0.5,
+    pooled: bool = False,
+) -> Request:
+    """Check the arguments. The series of a pooled batch keep their distance from each other."""
+    given = checks.series_of_numbers(x, "x")
+    if model.has_channels and given.ndim < 2:
+        raise ValueError(f"x must have shape [..., channels, n] for this model, got {given.shape}")
+    batch_shape, n = given.shape[: -2 if model.has_channels else -1], given.shape[-1]
+    series, level, model = centred_for(model, given, "x", shared_axes=len(batch_shape) if pooled else 0)
+    checks.check_per_series(batch_shape, hazard=None if callable(hazard) else hazard, threshold=threshold)
+    regressors = _checked_covariates(covariates, model, batch_shape, n)
+    inputs = Inputs(series, regressors, model, hazard_table(hazard, num_slots(n, cap)), threshold)
+    return Request(inputs, level, callable(hazard), pooled)
+
+
+def centred_for(
+    model: Model, x: Numbers, name: str, shared_axes: int = 0
+) -> tuple[Array, Numbers | None, Model]:
+    """The series in the working precision, any level that was taken off them, and the model for what is left."""
+    own = model.of_one_channel
+    if own.level is None:
+        return precision.uncentred(x, name), None, model
+    checks.check_per_series(x.shape[:-1], **{own.level: getattr(own, own.level)})
+    series, level = precision.centred(x, name, shared_axes=shared_axes)
+    return series, level, model if level is None else model.shifted(-level)
+
+
+def choose_model(model: Model | None, *, is_filtering: bool = True, **priors: PyTree) -> Model:
+    """The given model, or the default one with the given priors."""
+    if model is None:
+        model = Normal(**priors)
+    elif not isinstance(model, Model):
+        raise ValueError(
+            f"model must be an instance of jaxcp.models.Model, such as models.Poisson(); got {model!r}"
+        )
+    else:
+        for name, given in priors.items():
+            default = PUBLISHED_KAPPA0 if name == "kappa0" and is_filtering else getattr(Normal, name)
+            is_default = given is None or (type(given) in (int, float) and given == default)
+            if not is_default:
+                raise ValueError(f"{name} must not be given beside model; set the model's own priors")
+    model.check()
+    return model.for_filtering() if is_filtering else model
+
+
+def num_slots(n: int, cap: int | None) -> int:
+    """How many run lengths are tracked. Without a cap, a few spare ones stay empty."""
+    return whole_vectors(n + 1) if cap is None else cap + 1
+
+
+def hazard_table(hazard: Hazard, width: int) -> ArrayLike:
+    """A checked hazard: as it is, or a function's values at run lengths 1 to `width`."""
+    if not callable(hazard):
+        checks.PROBABILITY.check(hazard=hazard)
+        return hazard
+    table = jnp.broadcast_to(checks.as_floats(hazard(jnp.arange(1, width + 1)), "hazard"), (width,))
+    is_probability = checks.SHARE.holds(table)
+    if not isinstance(table, jax.core.Tracer) and not is_probability.all():
+        raise ValueError("hazard must give a probability from 0 to 1 at every run length")
+    # A function may forbid or force a change; logarithms need that to be only nearly so.
+    nearly = jnp.clip(table, _LEAST_HAZARD, 1 - jnp.finfo(table.dtype).epsneg)
+    return jnp.where(is_probability, nearly, jnp.nan)
+
+
+def _checked_covariates(
+    covariates: ArrayLike | None, model: Model, batch_shape: Shape, n: int
+) -> Array | None:
+    if covariates is None:
+        return None
+    if not model.of_one_channel.takes_covariates:
+        raise ValueError("covariates must go with a model that uses them, such as models.Regression()")
+    regressors = checks.as_covariates(covariates)
+    if regressors.ndim < 2 or regressors.shape[-1] != n:
+        raise ValueError(f"covariates must have shape [..., p, {n}], got {regressors.shape}")
+    checks.check_per_series(batch_shape, covariates=jax.ShapeDtypeStruct(regressors.shape[:-2], float))
+    return regressors
+
+
+@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+def _run(
+    function: Callable[..., Result],
+    is_hazard_a_table: bool,
+    is_pooled: bool,
+    static: tuple[tuple[str, object], ...],
+    inputs: Inputs,
+    traced: PyTree,
+) -> Result:
+    x, batch_shape = inputs.x, inputs.batch_shape
+    table_shape = jnp.shape(inputs.hazard) if is_hazard_a_table else ()
+    covariates = jnp.zeros((0, x.shape[-1])) if inputs.covariates is None else inputs.covariates
+    options = (
+        jnp.broadcast_to(covariates, batch_shape + covariates.shape[-2:]),
+        inputs.model.broadcast(x.shape[:-1]),
+        jnp.broadcast_to(inputs.hazard, batch_shape + table_shape),
+        jnp.broadcast_to(inputs.threshold, batch_shape),
+    )
+    options = jax.tree.map(lambda leaf: leaf.astype(x.dtype), options)
+    inputs = Inputs(
+        x, *jax.tree.map(partial(sharded_like, x, len(batch_shape)), (*options, inputs.key_words))
+    )
+
+    def on_rows(rows: Inputs, traced: PyTree) -> Result:
+        return function(rows, *traced, **dict(static))
+
+    if is_pooled:  # one result for the whole batch
+        return on_rows(jax.tree.map(lambda leaf: merge_leading_axes(leaf, len(batch_shape)), inputs), traced)
+    return on_flat_batch(on_rows, batch_shape, inputs, traced, fold_vmap=False)

@@ -6,6 +6,7 @@ nav:
   - Start: index.md
   - choosing.md
   - Guides: [detect.md, screening.md, command-line.md, sweeps.md, samplers.md, streams.md, experiments.md, trees.md]
+  - extending.md
   - limits.md
   - moving.md
   - reference.md

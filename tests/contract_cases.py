@@ -5,6 +5,7 @@ from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 
 import jaxcp
 from jaxcp import online
@@ -20,6 +21,7 @@ class Case(NamedTuple):
     by_row: tuple = ()  # fields whose draws depend on the series' place in the batch
     needs_spread: bool = True  # a constant series is not valid
     can_centre: bool = True
+    is_panel: bool = False  # it has geos as well as time, so the tests of the time axis take another form
     is_stream: bool = False  # it is given its units, and judges each point apart
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
@@ -41,6 +43,12 @@ BAYES = {"depends_on_unit": ("log_evidence",)}
 
 def fitted(x, **options):
     return jaxcp.fit_bocd(x, num_steps=3, **options)._replace(model=None)
+
+
+def as_wave(y, **options):
+    """Each series as a wave of six periods and eight geos, in two cells."""
+    panel = y.reshape(*y.shape[:-1], 6, 8).swapaxes(-1, -2)
+    return jaxcp.wave_test(KEY, panel, np.arange(8) % 2, num_permutations=99, **options)
 
 
 def gate(y, **options):
@@ -71,11 +79,28 @@ CASES = {
     "bootstrap_test": Case(partial(jaxcp.bootstrap_test, KEY, num_resamples=19), ALPHA, random=RESAMPLED),
     "change_test": Case(gate, ALPHA, random=RESAMPLED),
     "segment": Case(partial(jaxcp.segment, num_changes=2), (), {"cost": 2}, "cost", needs_spread=False),
+    "segment penalty": Case(
+        partial(jaxcp.segment, penalty=9.0), PENALTY, {"cost": 2}, "cost", needs_spread=False
+    ),
+    "segment_path": Case(
+        partial(jaxcp.segment_path, max_changes=3),
+        (),
+        dict.fromkeys(("cost", "min_penalty", "max_penalty"), 2),
+        "cost",
+        needs_spread=False,
+    ),
     "segment meanvar": Case(
         partial(jaxcp.segment, cost="meanvar", penalty=15.0), PENALTY, depends_on_unit=("cost",)
     ),
     "seeded_segment": Case(
         partial(jaxcp.seeded_segment, cost="rank", penalty=6.0), PENALTY, needs_spread=False
+    ),
+    "wave_test": Case(
+        as_wave,
+        ALPHA,
+        dict.fromkeys(("size", "deviation", "geo_size", "geo_deviation"), 1),
+        random=RESAMPLED,
+        is_panel=True,
     ),
     "online.cusum": Case(partial(streamed, online.cusum), ("sd", 1.0, 2.0, -1.0), is_stream=True),
     "online.focus": Case(partial(streamed, online.focus), ("sd", 1.0, 2.0, -1.0), is_stream=True),
@@ -97,10 +122,9 @@ NOT_OF_A_SERIES = {
         "uncalibrated",
         "locations",
         "plot_run_lengths",
-        "segment_path",
         "detect",
         "screen",
     ),
     *("topology_hash_lanes", "combine_lanes", "compute_topology_metrics", "topology_report"),
-    *("wave_test", "wave_stationarity_check", "censor_periods", "plan_wave"),
+    *("wave_stationarity_check", "censor_periods", "plan_wave"),
 }

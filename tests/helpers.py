@@ -61,6 +61,22 @@ def run_command(*arguments, **options):
 def gpu_schedule():
     """Run on the CPU what a GPU would run."""
     jax.clear_caches()
-    with mock.patch.object(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args)):
+    with (
+        mock.patch.object(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args)),
+        mock.patch("jaxcp.backend.devices._is_cpu", return_value=False),
+    ):
         yield
     jax.clear_caches()
+
+
+@contextlib.contextmanager
+def compiler_optimising(is_on):
+    """Without XLA's optimiser, programs compile about twice as fast and run many times slower."""
+    was_off = jax.config.read("jax_disable_most_optimizations")
+    jax.config.update("jax_disable_most_optimizations", not is_on)
+    jax.clear_caches()  # which do not know of this setting
+    try:
+        yield
+    finally:
+        jax.config.update("jax_disable_most_optimizations", was_off)
+        jax.clear_caches()

@@ -3,6 +3,7 @@
 import inspect
 import subprocess
 import sys
+from functools import partial
 
 import chex
 import jax
@@ -16,7 +17,7 @@ from jax.sharding import AxisType, PartitionSpec
 
 import jaxcp
 from tests.contract_cases import CASES, NOT_OF_A_SERIES
-from tests.helpers import gpu_schedule, mesh_of, no_compiling, steps
+from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, no_compiling, steps
 
 N = 48
 # Multiples of 1/256, so that adding a large offset rounds nothing.
@@ -26,11 +27,16 @@ LOCATIONS = ("location", "onset")
 
 @pytest.fixture(params=CASES, scope="module")
 def case(request):
-    # These tests compile hundreds of programs and run each once. The other files test optimised code.
-    jax.config.update("jax_disable_most_optimizations", True)
-    yield CASES[request.param]
-    jax.config.update("jax_disable_most_optimizations", False)
-    jax.clear_caches()
+    # These tests compile hundreds of programs and run each once.
+    with compiler_optimising(False):
+        yield CASES[request.param]
+
+
+@pytest.fixture(scope="module")
+def series_case(case):
+    if case.is_panel:
+        pytest.skip("test_a_wave_skips_what_is_missing covers it")
+    return case
 
 
 def fields(result):
@@ -106,7 +112,8 @@ def test_new_data_and_options_do_not_recompile(case):
 def test_unit_and_offset_do_not_matter(case, unit, offset):
     if case.is_stream:
         pytest.skip("a stream's units are options")
-    moved = fields(case.function(BATCH * np.float32(unit) + np.float32(offset)))
+    options = {"penalty": 9.0 * unit**2} if case.option[:1] == ("penalty",) and "cost" in case.units else {}
+    moved = fields(case.function(BATCH * np.float32(unit) + np.float32(offset), **options))
     restored = {
         name: value / unit ** case.units[name] if name in case.units else value
         for name, value in moved.items()
@@ -115,7 +122,8 @@ def test_unit_and_offset_do_not_matter(case, unit, offset):
 
 
 @given(gaps=st.sets(st.integers(0, N - 1), max_size=12))
-def test_missing_values_are_skipped(case, gaps):
+def test_missing_values_are_skipped(series_case, gaps):
+    case = series_case
     kept = np.array([t for t in range(N) if t not in gaps])
     with_gaps, padded = np.full((2, 8, N), np.nan, "float32")
     with_gaps[:, kept] = padded[:, : len(kept)] = BATCH[:, kept]
@@ -123,18 +131,35 @@ def test_missing_values_are_skipped(case, gaps):
     for name, value in expected.items():
         if name in LOCATIONS:
             expected[name] = np.where(value >= 0, kept[np.clip(value, 0, len(kept) - 1)], -1)
-        if expected[name].shape[1:2] == (N,):
-            assert value.dtype != bool or name == "valid" or not got[name][:, list(gaps)].any()
-            got[name], expected[name] = got[name][:, kept], expected[name][:, : len(kept)]
+        if expected[name].shape[-1] == N:
+            assert value.dtype != bool or name == "valid" or not got[name][..., list(gaps)].any()
+            got[name], expected[name] = got[name][..., kept], expected[name][..., : len(kept)]
     assert_same(got, expected, skip=case.random)
 
 
-def test_padding_equals_a_shorter_series(case):
+def test_padding_equals_a_shorter_series(series_case):
+    case = series_case
     padded = fields(case.function(np.where(np.arange(N) < 41, BATCH, np.nan).astype("float32")))
     trimmed = {
-        name: value[:41] if value.shape[:1] == (N,) else value for name, value in rows(padded, 0).items()
+        name: value[..., :41] if value.shape[-1:] == (N,) else value
+        for name, value in rows(padded, 0).items()
     }
     assert_same(trimmed, fields(case.function(BATCH[0, :41])), skip=case.random + case.by_row)
+
+
+@pytest.mark.slow
+def test_a_wave_skips_what_is_missing():
+    wave, cell = BATCH[:, :12] + 100, np.arange(8) % 2
+    padded = np.pad(wave, ((0, 2), (0, 3)), constant_values=np.nan)
+    expected, got = jaxcp.wave_test(KEY, wave, cell), jaxcp.wave_test(KEY, padded, np.arange(10) % 2)
+    np.testing.assert_allclose(got.deviation[:, :12], expected.deviation, atol=1e-3)
+    assert got.valid and abs(got.p_value - expected.p_value) < 0.15
+
+
+def test_the_optimiser_changes_no_answer(case):
+    expected = fields(case.function(spoiled()))
+    with compiler_optimising(True):
+        assert_same(fields(case.function(spoiled())), expected)
 
 
 def spoiled():
@@ -174,7 +199,8 @@ def test_integers_and_x64(case):
     whole = np.round(BATCH * 8).astype("int64")
     expected = fields(case.function(whole.astype("float32")))
     assert_same(fields(case.function(whole)), expected)
-    assert_same(fields(case.function(whole.tolist())), expected)
+    if not case.is_panel:
+        assert_same(fields(case.function(whole.tolist())), expected)
     with jax.enable_x64():
         precise = fields(case.function(whole + (0 if case.is_stream else 10**11)))
     assert all(value.dtype == np.float64 for value in precise.values() if value.dtype.kind == "f")
@@ -206,9 +232,10 @@ def test_strict_promotion(case):
 
 
 def test_wrong_input_is_named(case):
+    function = partial(jaxcp.wave_test, KEY, cell=[0, 1]) if case.is_panel else case.function
     for wrong in (3.0, [[1, 2], [3]], ["a", "b"], BATCH.astype(complex), pd.DataFrame(BATCH.T)):
         with pytest.raises(ValueError, match=r"^(x|xs|y) must"):
-            case.function(wrong)
+            function(wrong)
     if case.option:
         name, *_, wrong = case.option
         with pytest.raises(ValueError, match=f"^{name} must"):
@@ -218,7 +245,8 @@ def test_wrong_input_is_named(case):
 
 def test_empty_batches_and_series(case):
     assert all(len(value) == 0 for value in fields(case.function(BATCH[:0])).values())
-    if "num_changes" not in getattr(case.function, "keywords", ()):  # which no empty series could hold
+    counts = {"num_changes", "max_changes"} & set(getattr(case.function, "keywords", ()))
+    if not counts and not case.is_panel:  # no empty series could hold a change
         assert_invalid(fields(case.function(BATCH[:2, :0])))
 
 

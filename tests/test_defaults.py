@@ -132,6 +132,9 @@ def test_the_suggested_penalty_finds_a_staircase():
     stairs = np.stack([steps(seed, [10] * 15, 3.3 * np.arange(15)) for seed in range(20)])
     found = jaxcp.segment(stairs, penalty=2 * np.log(150) * jaxcp.noise_sd(stairs) ** 2)
     assert found.num_changes.mean() == pytest.approx(14, abs=0.5)
+    stairs[0, 9] = np.inf
+    found = jaxcp.segment(stairs, penalty=2 * np.log(150) * jaxcp.noise_sd(stairs) ** 2)
+    assert found.valid.tolist() == [False] + [True] * 19
 
 
 @pytest.mark.parametrize("make", [pd.DataFrame, pl.DataFrame, pa.table])

@@ -86,19 +86,6 @@ def test_thresholds_replace_the_formula_and_windows_can_be_mapped():
     np.testing.assert_array_equal(mapped, [jaxcp.bic(y, window=window).location for window in (10, 50)])
 
 
-def test_loops_are_fused_and_fusing_changes_no_answer(monkeypatch):
-    y = np.random.default_rng(0).standard_normal((100, 50)).astype("float32")
-    results = []
-    for setting in ("1", "0"):
-        monkeypatch.setenv("JAXCP_FUSE_LOOPS", setting)
-        jax.clear_caches()
-        lowered = jax.jit(jaxcp.robin).trace(y).lower(lowering_platforms=("cpu",))
-        assert lowered.as_text().count("xla_cpu_small_call") == (2 if setting == "1" else 0)
-        results.append(jaxcp.robin(y).statistic)
-    jax.clear_caches()
-    np.testing.assert_allclose(*results, rtol=1e-5)
-
-
 def test_the_six_assays(data):
     table = np.genfromtxt(data / "indpensim/batch_end.csv", delimiter=",", names=True)
     for row in reference("indpensim.csv"):

@@ -2,7 +2,7 @@
 
 import numbers
 from collections.abc import Callable, Collection
-from typing import Any, NamedTuple, Protocol, TypeGuard
+from typing import NamedTuple, Protocol, TypeGuard
 
 import jax
 import jax.numpy as jnp
@@ -84,7 +84,7 @@ def as_covariates(values: object) -> Array:
     return covariates[None] if is_table(values) else covariates
 
 
-def as_key(key: Any) -> Array:
+def as_key(key: PyTree) -> Array:
     """Accept one JAX key, typed or raw."""
     dtype, shape = getattr(key, "dtype", None), getattr(key, "shape", None)
     if dtype is not None and jnp.issubdtype(dtype, jax.dtypes.prng_key) and shape == ():
@@ -99,7 +99,7 @@ class Rule(NamedTuple):
     """What a numeric option must satisfy. `holds` works on host numbers and on traced arrays."""
 
     expected: str
-    holds: Callable[[Any], Any]
+    holds: Callable[[PyTree], PyTree]
 
     def check(self, **options: object) -> None:
         """Raise for a known wrong value. A traced one is left to `holds`, which feeds `valid`."""
@@ -113,6 +113,13 @@ class Rule(NamedTuple):
                 right = host.dtype.kind in "iuf" and np.all(self.holds(host))
             if not right:
                 raise ValueError(f"{name} must be {self.expected}, got {value!r}")
+
+    def check_known(self, **options: PyTree) -> None:
+        """As `check`, for an option that may come from the data: NaN for a series makes just that one not valid."""
+        for name, value in options.items():
+            is_per_series = not isinstance(value, jax.core.Tracer) and np.ndim(value) > 0
+            rule = self._replace(holds=lambda x: self.holds(x) | (x != x)) if is_per_series else self
+            rule.check(**{name: value})
 
     def check_scalar(self, **options: PyTree) -> None:
         """As `check`, for options that the whole batch shares."""

@@ -6,11 +6,11 @@ the result says whether rounding could have changed it.
 
 import itertools
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.cpu.fusion import recomputed
 from jaxcp.backend.reductions import MIN
@@ -61,7 +61,7 @@ def by_prefix_sums(
         entries = jnp.concatenate([lower, top[None]])
 
     def trace(count: Array) -> tuple[Array, Array]:
-        def step(carry: Any) -> Any:
+        def step(carry: PyTree) -> PyTree:
             stop, count, is_change, is_close = carry
             length, total = (stop - time).astype(entries.dtype), series.sums - at(series.sums, stop)
             costs = jnp.where(length >= min_size, at(entries, count) - total * total / length, jnp.inf)
@@ -93,7 +93,7 @@ def _entries(
     best, beyond = best[:width], best[width:]
     for first, last in itertools.pairwise(8 * round(width * k / stages / 8) for k in range(stages + 1)):
 
-        def step(carry: Any, index: Array, here: Array = sums[first:width], first: int = first) -> Any:
+        def step(carry: PyTree, index: Array, here: Array = sums[first:width], first: int = first) -> PyTree:
             # A few starts at once spare loads and stores. They first settle their own entries in turn.
             best, heads = carry
             own = [at(here, index + j) for j in range(_STARTS_A_STEP)]

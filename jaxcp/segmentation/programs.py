@@ -7,11 +7,11 @@ axis has one entry. Each also says which series it had to give up on.
 import math
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jaxcp.backend.batching import map_series
 from jaxcp.backend.cpu.fusion import fused
@@ -48,14 +48,14 @@ def _by_count(size: Array, starts: Array, counts: range) -> Array:
     return lax.map(trace, jnp.array(counts, "int32"))
 
 
-def _pruned(row: Any, min_size: int, counts: range | None, slots: int) -> tuple[Array, Array]:
+def _pruned(row: PyTree, min_size: int, counts: range | None, slots: int) -> tuple[Array, Array]:
     """The changes of `y[n]` or of columns `y[n, lanes]`, and whether each outgrew the slots."""
     y, size, penalty = row
     level, overflowed = pruned_level(y, size, min_size, slots, penalty + (jnp.inf if counts else 0))
     if counts is None:
         return trace_back(size, starts_by_stop(level, min_size))[None], overflowed
 
-    def add_change(below: Any, _: None) -> tuple[Any, tuple[Array, Array]]:
+    def add_change(below: PyTree, _: None) -> tuple[PyTree, tuple[Array, Array]]:
         level, overflowed = pruned_level(y, size, min_size, slots, penalty, below)
         return level, (starts_by_stop(level, min_size), overflowed)
 
@@ -75,8 +75,8 @@ def for_the_mean(
     tiers = [*(slots for slots in _SLOTS if 3 * slots < most_slots - 1), 32 * math.ceil(most_slots / 32)]
     pruned = [partial(_pruned, min_size=min_size, counts=counts, slots=slots) for slots in tiers]
 
-    def in_turn(ways: Sequence[Callable[..., Any]], rows: Any, results: Any) -> tuple[Array, Array]:
-        def retry(pair: Any) -> tuple[Array, Array]:
+    def in_turn(ways: Sequence[Callable[..., PyTree]], rows: PyTree, results: PyTree) -> tuple[Array, Array]:
+        def retry(pair: PyTree) -> tuple[Array, Array]:
             row, result = pair
             for way in ways:
                 result = lax.cond(result[1], partial(way, row), lambda result=result: result)
@@ -84,17 +84,17 @@ def for_the_mean(
 
         return lax.map(retry, (rows, results))
 
-    def on_cpu(rows: Any) -> tuple[Array, Array]:
+    def on_cpu(rows: PyTree) -> tuple[Array, Array]:
         if n > _LONGEST_BY_PREFIX_SUMS:
             return fused(lambda rows: in_turn(pruned[1:], rows, lax.map(pruned[0], rows)))(rows)
 
-        def quickly(pair: Any) -> tuple[Array, Array]:
+        def quickly(pair: PyTree) -> tuple[Array, Array]:
             return by_prefix_sums(pair[0], pair[1], n, min_size, counts)
 
         sums = jax.vmap(summed)(*rows[:2])
         return fused(lambda rows, sums: in_turn(pruned, rows, lax.map(quickly, (sums, rows[2]))))(rows, sums)
 
-    def on_gpu(rows: Any) -> tuple[Array, Array]:
+    def on_gpu(rows: PyTree) -> tuple[Array, Array]:
         by_time, overflowed = pruned[0]((rows[0].T, *rows[1:]))
         found = jnp.moveaxis(by_time, -1, 0), overflowed
         return lax.cond(overflowed.any(), lambda: in_turn(pruned[1:], rows, found), lambda: found)
@@ -112,7 +112,7 @@ def _quadratic(series: Costed, penalty: Array, min_size: int, counts: range | No
     def level(entries: Wide, _: None) -> tuple[Wide, Array]:
         # `entries` holds the cost before each start. Totals are compared less the last best, so that the cost
         # of a huge outlier, which all later starts share, takes none of their digits.
-        def step(carry: Any, point: tuple[Array, Array]) -> tuple[Any, tuple[Wide, Array]]:
+        def step(carry: PyTree, point: tuple[Array, Array]) -> tuple[PyTree, tuple[Wide, Array]]:
             (stats, entries, last_best), (time, value) = carry, point
             count = jnp.maximum(time - index, 0).astype(y.dtype)
             stats = jax.tree.map(

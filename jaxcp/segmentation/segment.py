@@ -126,7 +126,7 @@ def _checked(
     if y.shape[-1] > _LONGEST:
         raise ValueError(f"y must have at most {_LONGEST:,} points, got {y.shape[-1]:,}")
     if penalty is not None:
-        checks.NON_NEGATIVE.check(penalty=penalty)
+        checks.NON_NEGATIVE.check_known(penalty=penalty)
         checks.check_per_series(batch_shape_of(y, cost), penalty=penalty)
     for name, count in counts.items():
         checks.check_static_count(minimum=0, **{name: count or 0})

@@ -173,7 +173,7 @@ def best_split(
     if isinstance(scale, str):
         checks.check_choice(("sd", "mad"), scale=scale)
         return scaled_split(y, search, scale)
-    checks.POSITIVE.check(scale=scale)
+    checks.POSITIVE.check_known(scale=scale)
     checks.check_per_series(batch_shape_of(y, search.cost), scale=scale)
     return scaled_split(y, search, "known", scale)
 

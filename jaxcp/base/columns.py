@@ -6,6 +6,11 @@ import numpy as np
 
 from jaxcp.base.precision import FLOAT64_ROUND_OFF
 
+_FLOAT32_ROUND_OFF = 4 * float(np.finfo(np.float32).eps)
+_FEWEST_COUNTER_STEPS = 3
+_COUNTER_SHARE = 0.75  # of its steps must be the usual one; the rest may skip rows
+_STEP_TOLERANCE = 1e-6
+
 
 def standardise(values: np.ndarray, axis: int | None = -1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`(values - centre) / scale` in float64, the centre and the scale. NaN stays; a flat series gives zeros."""
@@ -13,7 +18,8 @@ def standardise(values: np.ndarray, axis: int | None = -1) -> tuple[np.ndarray, 
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a series with no values
         has_gaps = np.isnan(finite).any()
-        centre = np.nan_to_num((np.nanmedian if has_gaps else np.median)(finite, axis, keepdims=True))
+        median = np.nanmedian if has_gaps else np.median
+        centre = np.nan_to_num(median(finite, axis, keepdims=True))
         scale = np.nanmean(np.abs(finite - centre), axis, keepdims=True)
     scale = np.where(scale > 0, scale, 1)
     return (values - centre) / scale, centre, scale
@@ -27,13 +33,16 @@ def why_flat(values: np.ndarray) -> str | None:
     low, high = float(observed.min()), float(observed.max())
     if low == high:
         return "constant"
-    tolerance = 4 * float(np.finfo(np.float32).eps) if values.dtype == np.float32 else FLOAT64_ROUND_OFF
-    return "constant but for round-off" if high - low <= tolerance * max(-low, high) < np.inf else None
+    tolerance = _FLOAT32_ROUND_OFF if values.dtype == np.float32 else FLOAT64_ROUND_OFF
+    round_off = tolerance * max(-low, high)
+    return "constant but for round-off" if high - low <= round_off < np.inf else None
 
 
 def is_counter(values: np.ndarray) -> bool:
     """Whether a column only numbers its rows: it moves one way, mostly by one fixed step."""
     steps = np.diff(values[values == values])
-    if len(steps) < 3 or not ((steps > 0).all() or (steps < 0).all()):
+    moves_one_way = (steps > 0).all() or (steps < 0).all()
+    if len(steps) < _FEWEST_COUNTER_STEPS or not moves_one_way:
         return False
-    return bool(np.isclose(steps, np.median(steps), rtol=1e-6, atol=0).mean() >= 0.75)
+    is_usual = np.isclose(steps, np.median(steps), rtol=_STEP_TOLERANCE, atol=0)
+    return bool(is_usual.mean() >= _COUNTER_SHARE)

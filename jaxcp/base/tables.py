@@ -6,14 +6,23 @@ import dataclasses
 import datetime
 import math
 from collections.abc import Mapping, Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-Row = dict[str, Any]
+if TYPE_CHECKING:
+    import pandas
+    import polars
+
+Cell = Any
+"""A value in a report's row or a user's column: a number, text, a date, None, or a container of those."""
+
+Row = dict[str, Cell]
+
+_WHOLE_FROM, _WHOLE_BELOW = 1e4, 1e12  # numbers of this size read better in full than with an exponent
 
 
-def plain(value: Any) -> Any:
+def plain(value: object) -> Cell:
     """`value` in the types of strict JSON. Non-finite numbers become None, and dates ISO text."""
     if isinstance(value, np.datetime64):
         value = value.astype("datetime64[us]").item()
@@ -37,10 +46,11 @@ def plain(value: Any) -> Any:
     return getattr(value, "__name__", None) or str(value)
 
 
-def format_cell(value: Any) -> str:
+def format_cell(value: object) -> str:
     """One value for a reader. Control characters are spelled out, so that none can steer a terminal."""
     if isinstance(value, float | np.floating) and not math.isnan(value):
-        return f"{value:,.0f}" if 1e4 <= abs(float(value)) < 1e12 else f"{value:.4g}"
+        is_shown_whole = _WHOLE_FROM <= abs(float(value)) < _WHOLE_BELOW
+        return f"{value:,.0f}" if is_shown_whole else f"{value:.4g}"
     value = plain(value)
     if isinstance(value, bool):
         return "yes" if value else "no"
@@ -74,12 +84,12 @@ class Tabular(abc.ABC):
     def __repr__(self) -> str:
         return self._summary()
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Row:
         """The fields as strict JSON: NaN becomes None, and dates ISO text."""
         names = [field.name for field in dataclasses.fields(self)]  # type: ignore[arg-type]
         return {name: plain(getattr(self, name)) for name in names if not name.startswith("_")}
 
-    def to_frame(self) -> Any:
+    def to_frame(self) -> "pandas.DataFrame | polars.DataFrame":
         """The main table as a pandas DataFrame, or a Polars one where only Polars is installed."""
         rows, columns = self._table()
         with contextlib.suppress(ImportError):

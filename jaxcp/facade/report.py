@@ -2,18 +2,21 @@
 
 import abc
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 from jaxcp.base.tables import Tabular
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 
 class Report(Tabular):
     """A result that can also be drawn."""
 
     @abc.abstractmethod
-    def _draw(self, figure: Any) -> None: ...
+    def _draw(self, figure: "Figure") -> None: ...
 
-    def plot(self, path: str | os.PathLike[str] | None = None) -> Any:
+    def plot(self, path: str | os.PathLike[str] | None = None) -> "Figure":
         """Draw the report, save it to `path` if given, and return the Matplotlib figure."""
         from jaxcp.facade.plots.canvas import render
 

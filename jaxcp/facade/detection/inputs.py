@@ -1,34 +1,70 @@
 """Split a series or table into its times, its usable columns and the rest."""
 
-import datetime
-from collections.abc import Iterable, Mapping
-from typing import Any, NamedTuple
+import enum
+from collections.abc import Hashable, Iterable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from jaxcp.base.columns import is_counter, why_flat
+from jaxcp.base.tables import Cell
 from jaxcp.detection.change_test import FEWEST_POINTS
 from jaxcp.facade import frames
+from jaxcp.facade.frames import Column, TableLike
+
+
+class ExclusionKind(enum.Enum):
+    """Why a column is left out."""
+
+    REQUESTED = enum.auto()
+    NOT_NUMBERS = enum.auto()
+    INFINITE = enum.auto()
+    TOO_FEW_VALUES = enum.auto()
+    CONSTANT = enum.auto()
+    COUNTER = enum.auto()
+
+
+class Exclusion(NamedTuple):
+    """Code decides by the kind. The text is only for the reader."""
+
+    kind: ExclusionKind
+    text: str
 
 
 class Table(NamedTuple):
     """Rows are in time order."""
 
-    columns: dict[Any, np.ndarray]
-    excluded: dict[Any, str]
-    times: Any  # a column or index, or None
+    columns: dict[Hashable, np.ndarray]
+    exclusions: dict[Hashable, Exclusion]
+    times: Column | None
 
-    def label(self, row: int) -> Any:
+    @property
+    def excluded(self) -> dict[Hashable, str]:
+        """The reason for each column that is left out, as reports give it."""
+        return {name: exclusion.text for name, exclusion in self.exclusions.items()}
+
+    @property
+    def num_rows(self) -> int:
+        """0 if no column is usable."""
+        return max(map(len, self.columns.values()), default=0)
+
+    def label(self, row: int) -> Cell:
         """A row's date or index value."""
         if self.times is None:
             return row
-        return frames.as_list(getattr(self.times, "iloc", self.times)[row : row + 1])[0]
+        (label,) = _values_between(self.times, row, row + 1)
+        return label
 
 
-def read(data: Any, time: Any, exclude: Iterable[Any] = (), *, name: str) -> Table:
+def read(
+    data: TableLike | Column, time: Hashable | Column, exclude: Iterable[Hashable] = (), *, name: str
+) -> Table:
     """Dates come from `time`, a pandas index, or the table's only column of dates."""
     is_table = (
-        isinstance(data, Mapping) or hasattr(data, "columns") or np.ndim(data) != 1 or _is_structured(data)
+        isinstance(data, Mapping)
+        or hasattr(data, "columns")
+        or np.ndim(data) != 1
+        or frames.is_structured(data)
     )
     columns = frames.columns_of(data, name) if is_table else {getattr(data, "name", None) or "value": data}
     exclude = [exclude] if isinstance(exclude, str) else list(exclude)
@@ -38,12 +74,15 @@ def read(data: Any, time: Any, exclude: Iterable[Any] = (), *, name: str) -> Tab
         time = dated[0] if len(dated) == 1 and is_table else None
     if time is None:
         times = data.index if hasattr(data, "iloc") else None
-    elif np.ndim(time):
+    elif _is_column(time):
         times = time
     else:
         frames.check_names([time], columns)
         times = columns.pop(time)
-    if len({len(column) for column in (*columns.values(), *([] if times is None else [times]))}) > 1:
+    lengths = {len(column) for column in columns.values()}
+    if times is not None:
+        lengths.add(len(times))
+    if len(lengths) > 1:
         raise ValueError(f"{name} must have columns, and times, of one length")
     if times is not None and (time is not None or _holds_dates(times)):
         _check_order(times)
@@ -53,27 +92,34 @@ def read(data: Any, time: Any, exclude: Iterable[Any] = (), *, name: str) -> Tab
         values = None if key in exclude else frames.as_numbers(column)
         if values is not None and values.ndim != 1:
             raise ValueError(f"{name} must be one series or a table, but {key!r} has shape {values.shape}")
-        if values is None:
-            table.excluded[key] = (
-                "excluded on request" if key in exclude else "dates" if _holds_dates(column) else "text"
-            )
-        elif reason := _why_unusable(values, drops_counters=len(columns) > 1):
-            table.excluded[key] = reason
+        if key in exclude:
+            table.exclusions[key] = Exclusion(ExclusionKind.REQUESTED, "excluded on request")
+        elif values is None:
+            content = "dates" if _holds_dates(column) else "text"
+            table.exclusions[key] = Exclusion(ExclusionKind.NOT_NUMBERS, content)
+        elif exclusion := _why_unusable(values, drops_counters=len(columns) > 1):
+            table.exclusions[key] = exclusion
         else:
             table.columns[key] = values
     return table
 
 
-def _is_structured(data: Any) -> bool:
-    return bool(getattr(getattr(data, "dtype", None), "names", None))
+def _is_column(time: Column) -> bool:
+    """Whether `time` holds the labels themselves, and is not the name of their column."""
+    return np.ndim(time) > 0
 
 
-def _holds_dates(column: Any) -> bool:
-    first = frames.as_list(getattr(column, "iloc", column)[:1]) if hasattr(column, "__getitem__") else []
-    return bool(first) and (isinstance(first[0], datetime.date) or hasattr(first[0], "to_timestamp"))
+def _values_between(column: Column, start: int, stop: int) -> list[Cell]:
+    by_position = column.iloc if hasattr(column, "iloc") else column
+    return frames.as_list(by_position[start:stop])
 
 
-def _check_order(times: Any) -> None:
+def _holds_dates(column: Column) -> bool:
+    first = _values_between(column, 0, 1) if hasattr(column, "__getitem__") else []
+    return bool(first) and frames.is_date(first[0])
+
+
+def _check_order(times: Column) -> None:
     values = np.asarray(times)
     if values.dtype.kind in "iufM" or _holds_dates(times):
         falls = np.flatnonzero(values[1:] < values[:-1])
@@ -83,9 +129,15 @@ def _check_order(times: Any) -> None:
             )
 
 
-def _why_unusable(values: np.ndarray, *, drops_counters: bool) -> str | None:
+def _why_unusable(values: np.ndarray, *, drops_counters: bool) -> Exclusion | None:
     if np.isinf(values).any():
-        return f"an infinity at row {np.isinf(values).argmax()}"
-    if 0 < (count := np.count_nonzero(values == values)) < FEWEST_POINTS:
-        return f"only {count} values, and at least {FEWEST_POINTS} are needed"
-    return why_flat(values) or ("a counter" if drops_counters and is_counter(values) else None)
+        return Exclusion(ExclusionKind.INFINITE, f"an infinity at row {np.isinf(values).argmax()}")
+    count = np.count_nonzero(values == values)
+    if 0 < count < FEWEST_POINTS:
+        text = f"only {count} values, and at least {FEWEST_POINTS} are needed"
+        return Exclusion(ExclusionKind.TOO_FEW_VALUES, text)
+    if flatness := why_flat(values):
+        return Exclusion(ExclusionKind.CONSTANT if count else ExclusionKind.TOO_FEW_VALUES, flatness)
+    if drops_counters and is_counter(values):
+        return Exclusion(ExclusionKind.COUNTER, "a counter")
+    return None

@@ -2,15 +2,22 @@
 
 import dataclasses
 import textwrap
-from typing import Any
+from collections.abc import Callable, Hashable
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcp.base.tables import Row, format_cell
+from jaxcp.base.tables import Cell, Row, format_cell
+from jaxcp.facade.detection.inputs import Table
 from jaxcp.facade.frames import listed
 from jaxcp.facade.report import Report
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 _MOST_SHOWN = 20
+_MOST_COLUMNS_SHOWN = 6
+_LINE_WIDTH = 100
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -24,7 +31,7 @@ class DetectReport(Report):
     p_value: float | None = None
     changepoints: list[int] = dataclasses.field(default_factory=list)
     """The row at which each new segment starts."""
-    labels: list[Any] = dataclasses.field(default_factory=list)
+    labels: list[Cell] = dataclasses.field(default_factory=list)
     """Their dates or index values."""
     intervals: list[tuple[int, int]] = dataclasses.field(default_factory=list)
     """For each, the first and last row of a 95% interval for its location."""
@@ -39,31 +46,36 @@ class DetectReport(Report):
     """The noise that the intervals assume: its `model`, `phi` and `sd`."""
     outliers: list[int] = dataclasses.field(default_factory=list)
     """Rows with a lone spike."""
-    columns: list[Any]
-    excluded: dict[Any, str]
+    columns: list[Hashable]
+    excluded: dict[Hashable, str]
     alpha: float
 
-    _data: Any = dataclasses.field(compare=False)
-    _fitted: Any = dataclasses.field(default=None, compare=False)
+    _data: Table = dataclasses.field(compare=False)
+    _fitted: np.ndarray | None = dataclasses.field(default=None, compare=False)
 
     def _summary(self) -> str:
         count = len(self.changes)
-        title = {"change": f"{count} change{'s' * (count > 1)}", "trend": "a steady trend"}.get(
-            self.verdict, self.verdict
-        )
+        if self.verdict == "change":
+            title = f"{count} changes" if count > 1 else f"{count} change"
+        elif self.verdict == "trend":
+            title = "a steady trend"
+        else:
+            title = self.verdict
         evidence = "" if self.p_value is None or self.reason else f" (p = {self.p_value:.2g})"
         subject = (
             format_cell(self.columns[0]) if len(self.columns) == 1 else f"{len(self.columns)} columns jointly"
         )
         lines = [f"{subject}: {title}{evidence}." if self.columns else f"{title.capitalize()}."]
-        lines += [self.reason] if self.reason else []
+        if self.reason:
+            lines.append(self.reason)
         for change, before, after in list(zip(self.changes, self.segments, self.segments[1:]))[:_MOST_SHOWN]:
             when, earliest, latest = (format_cell(change[field]) for field in ("label", "earliest", "latest"))
             lines.append(
                 f"  At {when}" + (f" (95% interval: {earliest} to {latest}):" if earliest != latest else ":")
             )
             lines += self._by_column(self._move, change, before, after)
-        lines += [f"  … and {count - _MOST_SHOWN:,} more."] * (count > _MOST_SHOWN)
+        if count > _MOST_SHOWN:
+            lines.append(f"  … and {count - _MOST_SHOWN:,} more.")
         if self.verdict == "trend":
             lines += self._by_column(
                 lambda row: f"it moves by {format_cell(row['slope'])} a row", self.segments[0]
@@ -79,30 +91,23 @@ class DetectReport(Report):
             spikes = [format_cell(self._data.label(row)) for row in self.outliers]
             lines.append(f"Lone spikes, not counted as changes: {listed(spikes, quoted=False)}.")
         if self.excluded and self.columns:
-            lines += textwrap.wrap(
-                "Left out: "
-                + "; ".join(f"{format_cell(name)} ({why})" for name, why in self.excluded.items())
-                + ".",
-                100,
-            )
+            reasons = "; ".join(f"{format_cell(name)} ({why})" for name, why in self.excluded.items())
+            lines += textwrap.wrap(f"Left out: {reasons}.", _LINE_WIDTH)
         return "\n".join(lines)
 
     def _move(self, change: Row, before: Row, after: Row) -> str:
         low, high = sorted(np.sign(change["size"]) * change[bound] for bound in ("size_low", "size_high"))
         verb, size = "rose" if change["size"] > 0 else "fell", format_cell(abs(change["size"]))
         moved = f"{verb} by {size} (95% interval: {format_cell(low)} to {format_cell(high)})"
+        has_surely_moved = low > 0
         if self.model == "levels":
-            return (
-                f"the level {moved}, from {format_cell(before['mean'])} to {format_cell(after['mean'])}"
-                if low > 0 or len(self.columns) == 1
-                else ""
-            )
-        return (
-            f"the slope went from {format_cell(before['slope'])} to {format_cell(after['slope'])} a row"
-            + f", and the level {moved}" * bool(low > 0)
-        )
+            if not has_surely_moved and len(self.columns) != 1:
+                return ""
+            return f"the level {moved}, from {format_cell(before['mean'])} to {format_cell(after['mean'])}"
+        bend = f"the slope went from {format_cell(before['slope'])} to {format_cell(after['slope'])} a row"
+        return f"{bend}, and the level {moved}" if has_surely_moved else bend
 
-    def _by_column(self, phrase: Any, *rows: Row) -> list[str]:
+    def _by_column(self, phrase: Callable[..., str], *rows: Row) -> list[str]:
         if len(self.columns) == 1:
             return [f"    {phrase(*rows)}"]
         phrases = {
@@ -112,7 +117,10 @@ class DetectReport(Report):
             for name in self.columns
         }
         lines = [f"    {format_cell(name)}: {text}" for name, text in phrases.items() if text]
-        return lines[:6] + [f"    … and {len(lines) - 6} more columns"] * (len(lines) > 6)
+        shown, hidden = lines[:_MOST_COLUMNS_SHOWN], lines[_MOST_COLUMNS_SHOWN:]
+        if hidden:
+            shown.append(f"    … and {len(hidden)} more columns")
+        return shown
 
     def _table(self) -> tuple[list[Row], list[str]]:
         return self.changes, [
@@ -126,7 +134,7 @@ class DetectReport(Report):
             "slope_change",
         ]
 
-    def _draw(self, figure: Any) -> None:
+    def _draw(self, figure: "Figure") -> None:
         from jaxcp.facade.plots.series import draw_detection
 
         draw_detection(figure, self, self._data, self._fitted)

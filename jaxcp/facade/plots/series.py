@@ -1,71 +1,82 @@
 """Series with their changes."""
 
-import datetime
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxcp.facade import frames
 from jaxcp.facade.plots.canvas import BLUE, GREY, ORANGE, label, time_axis
 
+if TYPE_CHECKING:
+    from matplotlib.axes import Axes
+    from matplotlib.figure import Figure
+
+    from jaxcp.bayes.filtering import Bocd
+    from jaxcp.facade.detection.inputs import Table
+    from jaxcp.facade.detection.report import DetectReport
+    from jaxcp.facade.detection.screen import ScreenReport
+
 _MOST_PANELS = 8
 _MOST_MARKED = 100
+_MOST_DOTTED = 200  # the dots of a longer series would run together
+_LEAST_HEIGHT, _MARGIN_HEIGHT, _PANEL_HEIGHT = 4, 0.6, 1.6  # inches
+_TITLE_WIDTH = 95  # characters
+_PALEST = 1e-4  # the probability at the foot of the colour scale
+_WORTH_SHOWING = 1e-3  # run lengths that never get this probable are cut off
 
 
-def _positions(axes: Any, table: Any, n: int) -> np.ndarray:
+def _positions(axes: "Axes", table: "Table", n: int) -> np.ndarray:
     if table.times is None:
         axes.set_xlabel("row")
         return np.arange(n)
     times = np.asarray(table.times)
-    if times.dtype.kind == "O" and (isinstance(times[0], datetime.date) or hasattr(times[0], "to_timestamp")):
+    if times.dtype.kind == "O" and frames.is_date(times[0]):
         times = np.array([frames.time_key(time) for time in times], "datetime64[us]")
     return time_axis(axes, times)
 
 
-def _panels(figure: Any, count: int, columns: int = 1) -> list[Any]:
+def _panels(figure: "Figure", count: int, columns: int = 1) -> list["Axes"]:
     rows = math.ceil(count / columns)
-    figure.set_figheight(max(4, 0.6 + 1.6 * rows))
+    figure.set_figheight(max(_LEAST_HEIGHT, _MARGIN_HEIGHT + _PANEL_HEIGHT * rows))
     grid = figure.subplots(rows, columns, sharex=True, squeeze=False).ravel()
     for unused in grid[count:]:
         unused.remove()
     return list(grid[:count])
 
 
-def _draw_values(axes: Any, times: np.ndarray, values: np.ndarray) -> None:
+def _draw_values(axes: "Axes", times: np.ndarray, values: np.ndarray) -> None:
     seen = values == values
-    axes.plot(
-        times[seen],
-        values[seen],
-        ".-" if len(values) <= 200 else "-",
-        color=GREY,
-        linewidth=0.7,
-        markersize=4,
-    )
+    style = ".-" if len(values) <= _MOST_DOTTED else "-"
+    axes.plot(times[seen], values[seen], style, color=GREY, linewidth=0.7, markersize=4)
 
 
-def draw_detection(figure: Any, report: Any, table: Any, fitted: np.ndarray | None) -> None:
+def _draw_fit(axes: "Axes", times: np.ndarray, fitted: np.ndarray, changepoints: list[int]) -> None:
+    seen = np.flatnonzero(fitted == fitted)
+    # A NaN at each change breaks the line there.
+    cuts = np.searchsorted(seen, changepoints)
+    broken_times = np.insert(times[seen], cuts, times[seen[cuts]])
+    broken_fit = np.insert(fitted[seen], cuts, np.nan)
+    axes.plot(broken_times, broken_fit, color=BLUE, linewidth=2, label="fit")
+
+
+def draw_detection(
+    figure: "Figure", report: "DetectReport", table: "Table", fitted: np.ndarray | None
+) -> None:
     """Each column with its fit; each change with the interval for its location."""
     names = report.columns[:_MOST_PANELS]
     panels = _panels(figure, max(len(names), 1))
-    panels[0].set_title(label(" ".join(str(report).splitlines()[: 1 + bool(report.reason)]), 95))
+    num_title_lines = 2 if report.reason else 1
+    title = " ".join(str(report).splitlines()[:num_title_lines])
+    panels[0].set_title(label(title, _TITLE_WIDTH))
     for index, (axes, name) in enumerate(zip(panels, names)):
         values = table.columns[name]
         times = _positions(axes, table, len(values))
         _draw_values(axes, times, values)
         if fitted is not None:
-            seen = np.flatnonzero(fitted[:, index] == fitted[:, index])
-            cuts = np.searchsorted(seen, report.changepoints)
-            axes.plot(
-                np.insert(times[seen], cuts, times[seen[cuts]]),
-                np.insert(fitted[seen, index], cuts, np.nan),
-                color=BLUE,
-                linewidth=2,
-                label="fit",
-            )
-        for number, (at, (first, last)) in enumerate(
-            zip(report.changepoints[:_MOST_MARKED], report.intervals)
-        ):
+            _draw_fit(axes, times, fitted[:, index], report.changepoints)
+        marked = zip(report.changepoints[:_MOST_MARKED], report.intervals)
+        for number, (at, (first, last)) in enumerate(marked):
             axes.axvline(times[at], color=ORANGE, linewidth=1, label=None if number else "change")
             axes.axvspan(
                 times[first],
@@ -83,11 +94,14 @@ def draw_detection(figure: Any, report: Any, table: Any, fitted: np.ndarray | No
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
 
 
-def draw_screen(figure: Any, report: Any, table: Any) -> None:
+def draw_screen(figure: "Figure", report: "ScreenReport", table: "Table") -> None:
     """One column of each group that moved; if none did, the closest."""
     rows = (report.leading() or sorted(report.rows, key=lambda row: row["p_value"]))[:_MOST_PANELS]
     figure.suptitle(str(report).splitlines()[0], fontsize=10, x=0.01, ha="left")
-    for axes, row in zip(_panels(figure, len(rows), 1 + (len(rows) > 2)) if rows else [], rows):
+    if not rows:
+        return
+    panels = _panels(figure, len(rows), columns=2 if len(rows) > 2 else 1)
+    for axes, row in zip(panels, rows):
         values = table.columns[row["column"]]
         times = _positions(axes, table, len(values))
         _draw_values(axes, times, values)
@@ -99,7 +113,7 @@ def draw_screen(figure: Any, report: Any, table: Any) -> None:
         axes.set_xlabel("")
 
 
-def draw_run_lengths(figure: Any, x: np.ndarray, result: Any) -> None:
+def draw_run_lengths(figure: "Figure", x: np.ndarray, result: "Bocd") -> None:
     """The series with its alarms' onsets, above the posterior over run lengths."""
     from matplotlib.colors import LogNorm
 
@@ -110,10 +124,10 @@ def draw_run_lengths(figure: Any, x: np.ndarray, result: Any) -> None:
     for onset in np.flatnonzero(result.is_change):
         top.axvline(onset, color=ORANGE, linewidth=1)
     top.set(title="The series, with the onset of each alarm", ylabel="value")
-    posterior = np.maximum(np.asarray(result.run_length_posterior), 1e-4)
-    longest = np.flatnonzero((posterior > 1e-3).any(1)).max(initial=0) + 2
+    posterior = np.maximum(np.asarray(result.run_length_posterior), _PALEST)
+    longest = np.flatnonzero((posterior > _WORTH_SHOWING).any(1)).max(initial=0) + 2
     image = bottom.imshow(
-        posterior[:longest], origin="lower", aspect="auto", cmap="Blues", norm=LogNorm(1e-4, 1)
+        posterior[:longest], origin="lower", aspect="auto", cmap="Blues", norm=LogNorm(_PALEST, 1)
     )
     bottom.plot(
         np.minimum(result.run_length_map, len(posterior) - 1),

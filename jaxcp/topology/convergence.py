@@ -26,7 +26,7 @@ def effective_size(draws: Draws) -> PerQuantity:
     correlation = 1 - np.divide(variogram, pooled, out=np.zeros_like(variogram), where=pooled > 0)
     correlation[0] = 1
 
-    # Geyer's rule: sums of neighbouring lags are positive and falling, until noise takes over.
+    # Geyer's (1992) rule: sums of neighbouring lags are positive and falling, until noise takes over.
     pairs = correlation[: iterations - 1 : 2] + correlation[1::2]
     trusted = np.minimum.accumulate(np.maximum(pairs, 0))
     iterations_per_draw = np.maximum(2 * trusted.sum(0) - 1, 1)

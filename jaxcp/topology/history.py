@@ -1,7 +1,6 @@
 """A sampler's recorded history of trees."""
 
 import dataclasses
-from typing import Any
 
 import numpy as np
 
@@ -12,13 +11,13 @@ from jaxcp.base import checks
 class TopologyHistory:
     """Arrays of shape `[chains, iterations, trees]`."""
 
-    hashes: Any
+    hashes: np.ndarray
     """`uint64`, from `combine_lanes`."""
-    move_type: Any
+    move_type: np.ndarray | None
     """The proposed move: 0 grow, 1 prune, others ignored. None if unknown."""
-    accepted: Any
+    accepted: np.ndarray | None
     """Whether it was accepted. None if unknown."""
-    internal_node_count: Any
+    internal_node_count: np.ndarray
     burnin_iters: int
     """How many iterations to leave out at the start."""
     num_trees_mu: int
@@ -36,18 +35,22 @@ class TopologyHistory:
                 "hashes must be integers of shape [chains, iterations, trees], "
                 f"got {np.asarray(self.hashes).dtype}{list(shape)}"
             )
-        for name in ("internal_node_count", *(() if self.accepted is None else ("move_type", "accepted"))):
+        like_hashes = ["internal_node_count"]
+        if self.accepted is not None:
+            like_hashes += ["move_type", "accepted"]
+        for name in like_hashes:
             if np.shape(getattr(self, name)) != shape:
                 raise ValueError(
                     f"{name} must have the shape of hashes, {shape}; got {np.shape(getattr(self, name))}"
                 )
         checks.check_static_count(minimum=0, burnin_iters=self.burnin_iters, num_trees_mu=self.num_trees_mu)
-        if self.burnin_iters >= shape[1]:
+        _, num_iterations, num_trees = shape
+        if self.burnin_iters >= num_iterations:
             raise ValueError(
-                f"burnin_iters must leave some of the {shape[1]} iterations, got {self.burnin_iters}"
+                f"burnin_iters must leave some of the {num_iterations} iterations, got {self.burnin_iters}"
             )
-        if self.num_trees_mu > shape[2]:
-            raise ValueError(f"num_trees_mu must be at most the {shape[2]} trees, got {self.num_trees_mu}")
+        if self.num_trees_mu > num_trees:
+            raise ValueError(f"num_trees_mu must be at most the {num_trees} trees, got {self.num_trees_mu}")
 
 
 def as_history(source: object, must_be: str) -> TopologyHistory:

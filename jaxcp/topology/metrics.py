@@ -1,13 +1,16 @@
 """The 30 mixing metrics, from a history or from a tracker. They run on the host, where uint64 is."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 
+from jaxcp.topology.hashing import LANE_VALUES
 from jaxcp.topology.history import TopologyHistory, as_history
-from jaxcp.topology.tracking import GROW, PRUNE, TrackerState
+from jaxcp.topology.tracking import GROW, NUM_MOVE_COUNTS, PRUNE, Tally, TrackerState
+
+_LONG_RUN = 4  # iterations; if runs are longer on average, it pays to sort one hash a run
 
 
 class Estimate(float):
@@ -54,13 +57,14 @@ def summarise(source: TopologyHistory | TrackerState) -> TreeSummary:
     for chain, of_chain in enumerate(hashes):
         transitions[chain] = _count(of_chain[1:] != of_chain[:-1])
         distinct[chain] = _num_distinct(of_chain.T.copy(), transitions[chain] + 1)
-    moves = np.full((chains, trees, 4), np.nan)
-    if source.accepted is not None:
+    moves = np.full((chains, trees, NUM_MOVE_COUNTS), np.nan)
+    if source.move_type is not None and source.accepted is not None:
         accepted = source.accepted[kept].astype(bool, copy=False)
-        proposed = (source.move_type[kept] == kind for kind in (GROW, PRUNE))
-        moves = np.stack(
-            [_count(which) for of_kind in proposed for which in (of_kind, of_kind & accepted)], -1
-        )
+        counts = []
+        for kind in (GROW, PRUNE):
+            proposed = source.move_type[kept] == kind
+            counts += [_count(proposed), _count(proposed & accepted)]
+        moves = np.stack(counts, -1)
     nodes = source.internal_node_count[kept].sum(1)
     return TreeSummary(
         iterations, source.num_trees_mu, distinct, np.zeros_like(distinct, bool), transitions, nodes, moves
@@ -70,7 +74,7 @@ def summarise(source: TopologyHistory | TrackerState) -> TreeSummary:
 def _num_distinct(by_tree: np.ndarray, num_runs: np.ndarray) -> np.ndarray:
     """For each row, which it may reorder. Where most moves are rejected, it pays to sort one hash a run."""
     longest = num_runs.max(initial=1)
-    if 4 * longest < by_tree.shape[1]:
+    if _LONG_RUN * longest < by_tree.shape[1]:
         begins = np.ones(by_tree.shape, bool)
         np.not_equal(by_tree[:, 1:], by_tree[:, :-1], out=begins[:, 1:])
         runs = np.repeat(by_tree[:, :1], longest, 1)
@@ -82,14 +86,12 @@ def _num_distinct(by_tree: np.ndarray, num_runs: np.ndarray) -> np.ndarray:
 
 def _count(flags: np.ndarray) -> np.ndarray:
     """How many iterations are true. A narrow total vectorises far better than NumPy's default one."""
-    return (
-        flags.view(np.uint8)
-        .sum(-2, dtype=np.uint16 if flags.shape[-2] < 2**16 else np.int64)
-        .astype(np.int64)
-    )
+    fits_16_bits = flags.shape[-2] <= np.iinfo(np.uint16).max
+    total = flags.view(np.uint8).sum(-2, dtype=np.uint16 if fits_16_bits else np.int64)
+    return total.astype(np.int64)
 
 
-def on_host(state: TrackerState) -> Any:
+def on_host(state: TrackerState) -> Tally[np.ndarray]:
     """The tally as NumPy arrays with a chain axis."""
     if state.lo.ndim > 2:
         raise ValueError(f"history must track [chains, trees] or [trees], got {state.lo.shape}")
@@ -103,10 +105,10 @@ def _from_tracker(state: TrackerState) -> TreeSummary:
     if not tally.num_iterations.all():
         raise ValueError(f"burnin_iters must leave some of the {np.max(state.steps)} steps that were tracked")
     capacity = tally.kept_hi.shape[-1]
-    # The largest of the k smallest of n uniform hashes lies near k / n.
-    estimate = np.clip(
-        (capacity - 1) * 2.0**32 / (tally.kept_hi.max(-1) + 1.0), capacity + 1, tally.transitions + 1
-    )
+    # The largest of the k smallest of n uniform hashes lies near k / n (Beyer and others, 2007).
+    largest_kept = tally.kept_hi.max(-1) + 1.0
+    unbiased = (capacity - 1) * float(LANE_VALUES) / largest_kept
+    estimate = np.clip(unbiased, capacity + 1, tally.transitions + 1)
     return TreeSummary(
         num_iterations=int(tally.num_iterations.max(initial=1)),
         num_trees_mu=state.num_trees_mu,
@@ -124,17 +126,22 @@ def metrics_of(summary: TreeSummary) -> dict[str, float]:
     return {
         f"topology.{prefix}{name}": value
         for prefix, trees in forests.items()
-        for name, value in _of_forest(summary.num_iterations, *(a[:, trees] for a in summary[2:])).items()
+        for name, value in _of_forest(summary, trees).items()
     }
 
 
-def _of_forest(iterations: int, *totals: np.ndarray) -> dict[str, float]:
-    distinct, is_estimate, transitions, nodes, moves = totals
+def _of_forest(summary: TreeSummary, trees: slice) -> dict[str, float]:
+    iterations, distinct = summary.num_iterations, summary.distinct[:, trees]
+    transitions, nodes, moves = (
+        summary.transitions[:, trees],
+        summary.nodes[:, trees],
+        summary.moves[:, trees],
+    )
     size = distinct.size
+    median = float(np.median(distinct)) if size else math.nan
+    is_estimate = summary.is_estimate[:, trees].any()
     metrics: dict[str, float] = {
-        "n_distinct_per_chain_tree_median": (Estimate if is_estimate.any() else float)(
-            np.median(distinct) if size else math.nan
-        ),
+        "n_distinct_per_chain_tree_median": Estimate(median) if is_estimate else median,
         "transition_rate_mean": _ratio(transitions.sum(), size * (iterations - 1)),
         "mean_run_length": _ratio((iterations / (transitions + 1)).sum(), size),
         "internal_node_count_mean": _ratio(nodes.sum(), size * iterations),
@@ -146,5 +153,5 @@ def _of_forest(iterations: int, *totals: np.ndarray) -> dict[str, float]:
     return metrics
 
 
-def _ratio(part: Any, whole: Any) -> float:
+def _ratio(part: float, whole: float) -> float:
     return float(part / whole) if whole else math.nan

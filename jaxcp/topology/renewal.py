@@ -1,10 +1,10 @@
 """How often a forest's trees start afresh, from totals that a history and a tracker both hold.
 
 The trees of a forest are exchangeable, so in a sampler that mixes, every tree of every chain has the same
-distribution of sizes. Each can then be treated as one of Gelman and Rubin's parallel chains: the mean of `n`
-independent sizes has `1 / n` of their variance, so the variance within a tree over the variance between the
-trees' means estimates `n`. A tree that holds on to a rule for the whole run stays larger than the others, and
-lowers it, however busily it grows and prunes its leaves.
+distribution of sizes. Each can then be treated as one of the parallel chains of Gelman and Rubin (1992): the
+mean of `n` independent sizes has `1 / n` of their variance, so the variance within a tree over the variance
+between the trees' means estimates `n`. A tree that holds on to a rule for the whole run stays larger than the
+others, and lowers it, however busily it grows and prunes its leaves.
 """
 
 import math

@@ -1,7 +1,7 @@
 """Gather the mixing metrics inside a sampler's scan, in fixed memory."""
 
 import dataclasses
-from typing import Any, NamedTuple
+from typing import Generic, NamedTuple, Protocol
 
 import jax
 import jax.numpy as jnp
@@ -10,27 +10,42 @@ from jax import Array, lax
 from jaxtyping import ArrayLike
 
 from jaxcp.base import checks
+from jaxcp.base.types import AnyArray
 from jaxcp.topology.hashing import as_trees, hash_lanes
 
 GROW, PRUNE = 0, 1
+NUM_MOVE_COUNTS = 4  # grows proposed and accepted, prunes proposed and accepted
 
 
-class Tally(NamedTuple):
+class BartzForest(Protocol):
+    """What `step_bartz` reads of the forest in bartz's state."""
+
+    @property
+    def var_tree(self) -> Array: ...
+
+    @property
+    def split_tree(self) -> Array: ...
+
+    @property
+    def to_prune(self) -> Array: ...
+
+
+class Tally(NamedTuple, Generic[AnyArray]):
     """What is known of each tree since the burn-in. Fields are `[..., trees]`, or have one more axis."""
 
-    num_iterations: Array
-    transitions: Array
-    run: Array
-    longest_run: Array
-    nodes: Array  # internal nodes, summed over iterations
-    moves: Array  # [..., 4]: grows proposed and accepted, prunes proposed and accepted
-    unknown_moves: Array
-    num_kept: Array
-    overflowed: Array
+    num_iterations: AnyArray
+    transitions: AnyArray
+    run: AnyArray
+    longest_run: AnyArray
+    nodes: AnyArray  # internal nodes, summed over iterations
+    moves: AnyArray  # [..., NUM_MOVE_COUNTS]
+    unknown_moves: AnyArray
+    num_kept: AnyArray
+    overflowed: AnyArray
     """Whether the tree has had more structures than the capacity, so that their count is an estimate."""
-    kept_lo: Array  # [..., capacity]: the smallest hashes seen, in no order
-    kept_hi: Array
-    squared_nodes: Array | None = None
+    kept_lo: AnyArray  # [..., capacity]: the smallest hashes seen, in no order
+    kept_hi: AnyArray
+    squared_nodes: AnyArray | None = None
     """Summed over iterations, as float32, which cannot overflow. A state pickled by 0.1.0 has none."""
 
 
@@ -42,7 +57,7 @@ class TrackerState:
     steps: Array
     lo: Array
     hi: Array
-    tally: Tally
+    tally: Tally[Array]
     num_trees_mu: int = dataclasses.field(metadata={"static": True})
 
 
@@ -59,7 +74,7 @@ class TrackerInfo(NamedTuple):
 class Tracker:
     """See `tracker`."""
 
-    burnin_iters: Any
+    burnin_iters: int | Array
     num_trees_mu: int | None = dataclasses.field(metadata={"static": True})
     capacity: int = dataclasses.field(metadata={"static": True})
 
@@ -83,7 +98,7 @@ class Tracker:
             run=zeros("int32"),
             longest_run=zeros("int32"),
             nodes=zeros("int32"),
-            moves=zeros("int32", 4),
+            moves=zeros("int32", NUM_MOVE_COUNTS),
             unknown_moves=zeros("bool"),
             num_kept=zeros("int32"),
             overflowed=zeros("bool"),
@@ -106,18 +121,21 @@ class Tracker:
         `move_type` (0 grow, 1 prune, others ignored) and `accepted` have one entry a tree. Without them
         the metrics of moves are unknown.
         """
-        trees = as_trees(var_tree, split_tree)
+        var_tree, split_tree = as_trees(var_tree, split_tree)
         if (move_type is None) != (accepted is None):
             raise ValueError("move_type and accepted must be given together")
-        moves = None if move_type is None else (jnp.asarray(move_type), jnp.asarray(accepted, bool))
-        for name, shape in zip(
-            ("split_tree", "move_type", "accepted"), (trees[1].shape[:-1], *(m.shape for m in moves or ()))
-        ):
+        shapes = {"split_tree": split_tree.shape[:-1]}
+        moves = None
+        if move_type is not None:
+            move_type, accepted = jnp.asarray(move_type), jnp.asarray(accepted, bool)
+            shapes |= {"move_type": move_type.shape, "accepted": accepted.shape}
+            moves = move_type, accepted
+        for name, shape in shapes.items():
             if shape != state.lo.shape:
                 raise ValueError(f"{name} must cover the {state.lo.shape} trees given to init, got {shape}")
-        return _step(self, state, trees, moves)
+        return _step(self, state, (var_tree, split_tree), moves)
 
-    def step_bartz(self, state: TrackerState, forest: Any) -> tuple[TrackerState, TrackerInfo]:
+    def step_bartz(self, state: TrackerState, forest: BartzForest) -> tuple[TrackerState, TrackerInfo]:
         """`step` for the `.forest` that `bartz.mcmcstep.step` returns, working out the moves that bartz omits."""
         lo, hi = hash_lanes(forest.var_tree, forest.split_tree)
         accepted = (lo != state.lo) | (hi != state.hi)
@@ -146,12 +164,13 @@ def tracker(*, burnin_iters: int = 0, num_trees_mu: int | None = None, capacity:
 def _step(
     tracker: Tracker, state: TrackerState, trees: tuple[Array, Array], moves: tuple[Array, Array] | None
 ) -> tuple[TrackerState, TrackerInfo]:
-    lo, hi = hash_lanes(*trees)
+    var_tree, split_tree = trees
+    lo, hi = hash_lanes(var_tree, split_tree)
     changed = (lo != state.lo) | (hi != state.hi)
     counts = state.steps >= jnp.asarray(tracker.burnin_iters, "int32")
     old = state.tally
     run = _plus(jnp.where(changed, 0, old.run), counts)
-    nodes = jnp.where(counts, jnp.sum(trees[1] != 0, -1, dtype="int32"), 0)
+    nodes = jnp.where(counts, jnp.sum(split_tree != 0, -1, dtype="int32"), 0)
     tally = _remember(old, lo, hi, counts)._replace(
         num_iterations=_plus(old.num_iterations, counts),
         transitions=_plus(old.transitions, changed & (old.num_iterations > 0)),
@@ -176,22 +195,33 @@ def _moves_made(move_type: Array, accepted: Array, counts: Array) -> Array:
     return jnp.stack([grow, grow & accepted, prune, prune & accepted], -1)
 
 
-def _remember(tally: Tally, lo: Array, hi: Array, counts: Array) -> Tally:
-    """Keep each tree's smallest hashes: all of them while they fit, and then a uniform sample."""
+def _first_and_largest(one: tuple[Array, Array], other: tuple[Array, Array]) -> tuple[Array, Array]:
+    (one_slot, one_hash), (other_slot, other_hash) = one, other
+    return lax.min(one_slot, other_slot), lax.max(one_hash, other_hash)
+
+
+def _remember(tally: Tally[Array], lo: Array, hi: Array, counts: Array) -> Tally[Array]:
+    """Keep each tree's smallest hashes: all of them while they fit, and then a uniform sample.
+
+    This is the sketch of the k minimum values (Bar-Yossef and others, 2002).
+    """
     capacity = tally.kept_hi.shape[-1]
     slots = lax.broadcast_to_rank(jnp.arange(capacity, dtype="int32"), tally.kept_hi.ndim)
     is_same = (tally.kept_lo == lo[..., None]) & (tally.kept_hi == hi[..., None])
     # One pass finds both this hash and the largest. The latter's slot rides in its low bits.
     slot_bits = np.uint32(2 ** (capacity - 1).bit_length() - 1)
+    matching_slots = jnp.where(is_same, slots, capacity)
+    hashes_with_slots = (tally.kept_hi & ~slot_bits) | slots.astype("uint32")
+    identities = np.int32(capacity), np.uint32(0)
     found, largest = lax.reduce(
-        (jnp.where(is_same, slots, capacity), tally.kept_hi & ~slot_bits | slots.astype("uint32")),
-        (np.int32(capacity), np.uint32(0)),
-        lambda a, b: (lax.min(a[0], b[0]), lax.max(a[1], b[1])),
-        (lo.ndim,),
+        (matching_slots, hashes_with_slots), identities, _first_and_largest, (lo.ndim,)
     )
-    is_new, is_full = counts & (found >= tally.num_kept), tally.num_kept == capacity
+
+    is_new = counts & (found >= tally.num_kept)
+    is_full = tally.num_kept == capacity
     slot = jnp.where(is_full, (largest & slot_bits).astype("int32"), tally.num_kept)
-    slot = jnp.where(is_new & (~is_full | (hi < largest)), slot, capacity)
+    is_kept = is_new & (~is_full | (hi < largest))
+    slot = jnp.where(is_kept, slot, capacity)  # a write past the end is dropped
     write = jnp.vectorize(
         lambda kept, slot, lane: kept.at[slot].set(lane, mode="drop"), signature="(k),(),()->(k)"
     )

@@ -1,26 +1,34 @@
 """The verdict, stuck trees and the chains' overlap."""
 
 import textwrap
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
 from jaxcp.base.tables import Row
 from jaxcp.facade.plots.canvas import GREY, ORANGE
 
+if TYPE_CHECKING:
+    from jaxcp.facade.trees.report import TopologyReport
+
+_MOST_CHAINS_LABELLED = 8  # with more, the figures would not fit their squares
+_DARK_FROM = 0.6  # the overlap whose colour needs white text
 _MARKERS = {"mu": "x", "tau": "+"}
 _TITLE_WIDTH = 105  # characters
 
 
-def draw_mixing(figure: Any, report: Any, headline: str) -> None:
+def draw_mixing(figure: Figure, report: "TopologyReport", headline: str) -> None:
     """Each tree's longest stay in one structure, beside the overlap of each pair of chains."""
     title = textwrap.fill(f"{headline}. {report.reason}", _TITLE_WIDTH)
     figure.suptitle(title, x=0.01, ha="left", fontsize=11)
     overlap = np.array(report.chain_overlap)
-    stays, shared = (
-        figure.subplots(1, 2, width_ratios=(5, 2)) if len(overlap) > 1 else (figure.subplots(), None)
-    )
+    if len(overlap) > 1:
+        stays, shared = figure.subplots(1, 2, width_ratios=(5, 2))
+    else:
+        stays, shared = figure.subplots(), None
     shares = np.reshape(
         [100 * row["longest_run"] / report.num_iterations for row in report.trees], (len(overlap), -1)
     )
@@ -31,24 +39,23 @@ def draw_mixing(figure: Any, report: Any, headline: str) -> None:
         title=f"Longest stay in one structure; {len(report.stuck)} stuck", xlabel="tree", ylabel="chain"
     )
     if shared is not None:
-        shared.imshow(overlap, cmap="Greens", vmin=0, vmax=1)
-        shared.set(title="Structures in common", xlabel="chain")
-        for (row, column), value in np.ndenumerate(overlap) if len(overlap) <= 8 else ():
-            shared.text(
-                column,
-                row,
-                f"{100 * value:.3g}%",
-                ha="center",
-                va="center",
-                color="white" if value > 0.6 else "black",
-                fontsize=8,
-            )
+        _draw_overlap(shared, overlap)
     for axes in filter(None, (stays, shared)):
         for axis in (axes.xaxis, axes.yaxis):
             axis.set_major_locator(MaxNLocator(integer=True, min_n_ticks=1))
 
 
-def _mark_forests(axes: Any, rows: list[Row]) -> None:
+def _draw_overlap(axes: Axes, overlap: np.ndarray) -> None:
+    axes.imshow(overlap, cmap="Greens", vmin=0, vmax=1)
+    axes.set(title="Structures in common", xlabel="chain")
+    if len(overlap) > _MOST_CHAINS_LABELLED:
+        return
+    for (row, column), share in np.ndenumerate(overlap):
+        colour = "white" if share > _DARK_FROM else "black"
+        axes.text(column, row, f"{100 * share:.3g}%", ha="center", va="center", color=colour, fontsize=8)
+
+
+def _mark_forests(axes: Axes, rows: list[Row]) -> None:
     """Mark each stuck tree by its forest, and show where tau begins."""
     for forest, marker in _MARKERS.items():
         if stuck := [(row["tree"], row["chain"]) for row in rows if row["stuck"] and row["forest"] == forest]:

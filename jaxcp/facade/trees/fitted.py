@@ -2,13 +2,16 @@
 
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcp.backend.entry import standard_promotion
 from jaxcp.topology.convergence import Draws
 from jaxcp.topology.hashing import combine_lanes, topology_hash_lanes
 from jaxcp.topology.history import TopologyHistory
+
+_BartzModel = Any
+"""Only its private attributes are read, and bartz is optional, so it has no type to check against."""
 
 NUM_POINTS = 64
 """At how many points the predictions are checked."""
@@ -17,13 +20,14 @@ NUM_POINTS = 64
 class BartzFit:
     """A `Bart` or a `bcf`. The `gbart` and `stochtree` interfaces each wrap a `Bart`."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: _BartzModel) -> None:
         self._model = model
         self._is_bcf = isinstance(model._main_trace, dict)
         trace = model._main_trace
         self._forests = [trace["mu"], trace["tau"]] if self._is_bcf else [trace]
         # A single chain may have no axis of its own.
-        self._chains_and_samples = (1, *self._forests[0].split_tree.shape[:-2])[-2:]
+        leading_axes = self._forests[0].split_tree.shape[:-2]
+        self._chains_and_samples = (1, *leading_axes)[-2:]
 
     @classmethod
     def of(cls, source: object) -> "BartzFit | None":
@@ -49,7 +53,9 @@ class BartzFit:
         """Whether the sampler took steps between the saved samples."""
         if self._is_bcf:  # which cannot thin
             return False
-        recorded = self._model._burnin_trace.grow_prop_count.shape[-1] + self._chains_and_samples[1]
+        _, num_samples = self._chains_and_samples
+        num_burnt = self._model._burnin_trace.grow_prop_count.shape[-1]
+        recorded = num_burnt + num_samples
         return int(self._model._mcmc_state.config.steps_done) > recorded
 
     def predictions(self) -> dict[str, list[Draws]]:
@@ -58,7 +64,7 @@ class BartzFit:
 
         points = jnp.asarray(self._points())
         # bartz is written for JAX's default rules.
-        with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
+        with standard_promotion():
             sums = [
                 np.asarray(evaluate_trace(points, f, flatten_chains=True), np.float64) for f in self._forests
             ]

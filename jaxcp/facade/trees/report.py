@@ -3,15 +3,19 @@
 import dataclasses
 import itertools
 import math
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxcp.base.tables import Row, format_table
 from jaxcp.facade.report import Report
 
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
 TREE_COLUMNS = ["chain", "tree", "distinct", "transitions", "longest_run", "stuck", "forest"]
 _MOST_LISTED = 6
+_METRICS_A_FOREST = 10  # those of all trees come first
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -55,23 +59,26 @@ class TopologyReport(Report):
             lines.append(
                 "The tracker's capacity was exceeded, so counts of structures and the overlap are estimates."
             )
+        return "\n".join([*lines, "", format_table(self._metric_rows())])
+
+    def _metric_rows(self) -> list[Row]:
         has_both = all(
             not math.isnan(self.metrics[f"topology.{forest}.mean_run_length"]) for forest in ("mu", "tau")
         )
         forests = {"all": "", "mu": "mu.", "tau": "tau."} if has_both else {"all": ""}
-        rows = [
-            {"metric": name}
-            | {forest: _shown(self.metrics[f"topology.{prefix}{name}"]) for forest, prefix in forests.items()}
-            for name in (key.removeprefix("topology.") for key in list(self.metrics)[:10])
-        ]
-        return "\n".join([*lines, "", format_table(rows)])
+        rows = []
+        for key in list(self.metrics)[:_METRICS_A_FOREST]:
+            name = key.removeprefix("topology.")
+            row = {"metric": name}
+            for forest, prefix in forests.items():
+                row[forest] = _shown(self.metrics[f"topology.{prefix}{name}"])
+            rows.append(row)
+        return rows
 
     def _headline(self) -> str:
-        return (
-            "Mixing is inconclusive"
-            if self.verdict == "inconclusive"
-            else f"{self.verdict.capitalize()} mixing"
-        )
+        if self.verdict == "inconclusive":
+            return "Mixing is inconclusive"
+        return f"{self.verdict.capitalize()} mixing"
 
     def _stuck_lines(self) -> list[str]:
         lines = []
@@ -84,20 +91,21 @@ class TopologyReport(Report):
                 lines.append(f"Stuck in {forest}: {len(stuck)} ({', '.join(named)}).")
         if lines:
             return lines
-        return [
-            "No tree is stuck in one structure, but that is not enough."
-            if self.verdict == "poor"
-            else "No tree is stuck."
-        ]
+        if self.verdict == "poor":
+            return ["No tree is stuck in one structure, but that is not enough."]
+        return ["No tree is stuck."]
 
     def _table(self) -> tuple[list[Row], list[str]]:
         return self.trees, TREE_COLUMNS
 
-    def _draw(self, figure: Any) -> None:
+    def _draw(self, figure: "Figure") -> None:
         from jaxcp.facade.plots.trees import draw_mixing
 
         draw_mixing(figure, self, self._headline())
 
 
 def _shown(value: float) -> str:
-    return "unknown" if math.isnan(value) else f"{value:.4g}" if type(value) is float else repr(value)
+    if math.isnan(value):
+        return "unknown"
+    # Counts are shown in full, and an `Estimate` marks itself.
+    return f"{value:.4g}" if type(value) is float else repr(value)

@@ -4,13 +4,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from jaxcp.topology.hashing import combine_lanes
+from jaxcp.topology.hashing import LANE_VALUES, combine_lanes
 from jaxcp.topology.history import TopologyHistory
 from jaxcp.topology.metrics import on_host
 from jaxcp.topology.renewal import PerTree
 from jaxcp.topology.tracking import TrackerState
-
-_LANE_VALUES = 2**32
 
 
 class Visits(NamedTuple):
@@ -48,15 +46,15 @@ def _from_history(history: TopologyHistory) -> Visits:
 def _from_tracker(state: TrackerState) -> Visits:
     tally = on_host(state)
     # Under the lowest cut-off of any full tree, every structure was kept by every tree that met it.
-    cut_offs = np.where(tally.overflowed, tally.kept_hi.max(-1).astype(np.int64), _LANE_VALUES)
-    cut_off = int(cut_offs.min(initial=_LANE_VALUES))
+    cut_offs = np.where(tally.overflowed, tally.kept_hi.max(-1).astype(np.int64), LANE_VALUES)
+    cut_off = int(cut_offs.min(initial=LANE_VALUES))
     is_filled = np.arange(tally.kept_hi.shape[-1]) < tally.num_kept[..., None]
     is_sampled = is_filled & (tally.kept_hi <= cut_off - 1)
     hashes = combine_lanes(tally.kept_lo, tally.kept_hi)
     squares = np.full(tally.nodes.shape, np.nan) if tally.squared_nodes is None else tally.squared_nodes
     return Visits(
         structures=[np.unique(chain[kept]) for chain, kept in zip(hashes, is_sampled)],
-        sampled_share=cut_off / _LANE_VALUES,
+        sampled_share=cut_off / LANE_VALUES,
         longest_run=tally.longest_run,
         squared_nodes=squares.astype(float),
     )

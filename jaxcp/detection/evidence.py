@@ -1,14 +1,11 @@
 """How much better than a constant a change explains centred columns, under AR(1) noise."""
 
-from functools import partial
-
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.backend.batching import map_series
-from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.cpu.sequential import Sequential
-from jaxcp.backend.loops import long_scan
+from jaxcp.backend.loops import long_scan, tight_scan
 from jaxcp.backend.reductions import SUM
 from jaxcp.masks import trace_back
 from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums
@@ -27,18 +24,21 @@ _LONGEST_BY_PREFIX_SUMS = 384
 
 def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
     def forwards(carry: tuple[Array, Array], point: tuple[Array, Array]) -> tuple[tuple[Array, Array], Array]:
-        total, count = jnp.where(point[1], 0, carry[0]) + point[0], jnp.where(point[1], 0, carry[1]) + 1
+        (total, count), (value, starts_segment) = carry, point
+        total = jnp.where(starts_segment, 0, total) + value
+        count = jnp.where(starts_segment, 0, count) + 1
         return (total, count), total / count
 
     def backwards(mean: Array, point: tuple[Array, Array, Array]) -> tuple[Array, Array]:
-        mean = jnp.where(point[1] | (point[2] == size - 1), point[0], mean)
+        running_mean, precedes_change, time = point
+        mean = jnp.where(precedes_change | (time == size - 1), running_mean, mean)
         return mean, mean
 
     zeros = jnp.zeros_like(z[0])
-    running = long_scan(forwards, (zeros, zeros), (z, is_change))[1]
-    return long_scan(
-        backwards, zeros, (running, jnp.roll(is_change, -1, 0), jnp.arange(len(z))), reverse=True
-    )[1]
+    _, running_means = long_scan(forwards, (zeros, zeros), (z, is_change))
+    points = running_means, jnp.roll(is_change, -1, 0), jnp.arange(len(z))
+    _, means = long_scan(backwards, zeros, points, reverse=True)
+    return means
 
 
 def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
@@ -48,13 +48,14 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
     """
 
     def by_pruning(penalty: Array) -> Array:
-        return trace_back(
-            size, starts_by_stop(pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)[0], _MIN_SIZE)
-        )
+        level, _ = pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)
+        return trace_back(size, starts_by_stop(level, _MIN_SIZE))
 
     def by_sums(penalty: Array) -> Array:
         def column(pair: tuple[Array, Array]) -> Array:
-            return by_prefix_sums(Summed(pair[0], size, 0), pair[1], len(z), _MIN_SIZE, None)[0][0]
+            sums, own_penalty = pair
+            changes, _ = by_prefix_sums(Summed(sums, size, 0), own_penalty, len(z), _MIN_SIZE, None)
+            return changes[0]
 
         sums = Sequential.scores(lambda value: (value,), lambda _, total: total, padded_for_sums(z))
         return map_series(column, (sums.T, penalty), has_own_loops=True).T
@@ -64,7 +65,11 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
         (count,) = Sequential.reduce(lambda flag: (flag.astype(z.dtype),), [SUM], is_change)
         return count, _segment_means(z, is_change, size)
 
-    return fused(partial(lax.map, fit))(penalties)
+    def step(nothing: None, penalty: Array) -> tuple[None, tuple[Array, Array]]:
+        return nothing, fit(penalty)
+
+    _, counts_and_means = tight_scan(step, None, penalties)
+    return counts_and_means
 
 
 def _projection(z: Array, shape: Array) -> Array:
@@ -89,7 +94,9 @@ def any_change(z: Array, size: Array) -> Array:
     variances = jnp.stack([(moves * moves).sum(0) / 2, (z * z).sum(0)]) / count
 
     counts, fits = _segmented(z, size, penalty * variances)
-    fits = jnp.concatenate([fits, jnp.stack([best_step(z, size, Search.checked(_MIN_SIZE)), trend, arch])])
-    extra_changes = jnp.pad(jnp.maximum(counts - 1, 0), ((0, 3), (0, 0))).at[-1].set(1)
+    shapes = [best_step(z, size, Search.checked(_MIN_SIZE)), trend, arch]
+    fits = jnp.concatenate([fits, jnp.stack(shapes)])
+    # The step and the trend pay for no further change, and the arch, which comes last, for one.
+    extra_changes = jnp.pad(jnp.maximum(counts - 1, 0), ((0, len(shapes)), (0, 0))).at[-1].set(1)
     gains = lax.map(lambda fit: gain_under_ar1(fit, z, size, HIGHEST_PHI), fits)
     return (gains - penalty * extra_changes).max(0)

@@ -22,6 +22,23 @@ _SLOPE_DISCOUNT = 0.6  # of a parameter; one slope is cheaper than a step, which
 _GENTLE_TREND_SURCHARGE = 5  # in -2 log likelihood, over a step's cost
 _MOST_CHANGES = 20_000
 _LONG = 10**5  # from here on, changes are refined once rather than at every step
+_VARIANCE_FLOOR = 1e-14  # keeps the log of a perfect fit finite
+_FINE_DECAY, _COARSE_DECAY = 1.5, 2  # the ratio of the lengths of seeded intervals, from layer to layer
+_COARSE_DECAY_FROM = 10**4
+_LEAST_GAIN_SHARE = 1 / 4  # of the penalty; weaker splits are not proposed
+_COUNT_RATIO, _NUM_COUNTS = 1.2, 60  # the numbers of changes that are tried grow geometrically
+_NUM_POLISHED = 3
+_DROPPED_ONE_IN = 8  # how many of the changes to try dropping at once, at first
+_MOVE_CAP, _MOVE_SLACK = 3, 1e-9  # times the median move, less the slack
+
+
+class Coefficients(NamedTuple):
+    """Of each segment and channel."""
+
+    mean: np.ndarray
+    slope: np.ndarray
+    explained: np.ndarray
+    """The sum of squares that the mean and slope account for."""
 
 
 class Fit(NamedTuple):
@@ -44,24 +61,24 @@ class Sums:
         self._totals = np.pad(np.cumsum(z, 0), ((1, 0), (0, 0)))
         self._moments = np.pad(np.cumsum(z * (np.arange(self.n) - self.n / 2)[:, None], 0), ((1, 0), (0, 0)))
 
-    def coefficients(self, start: np.ndarray, stop: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def coefficients(self, start: np.ndarray, stop: np.ndarray) -> Coefficients:
         """Each segment's mean, its slope, and the sum of squares that they explain."""
         size, total = np.asarray(stop - start, float)[..., None], self._totals[stop] - self._totals[start]
         mean = total / size
         if not self.lines:
-            return mean, 0 * mean, mean * total
+            return Coefficients(mean, 0 * mean, mean * total)
         moment = (
             self._moments[stop]
             - self._moments[start]
             - total * np.asarray(start + stop - 1 - self.n)[..., None] / 2
         )
         slope = moment * (12 / (size * (size * size - 1)))
-        return mean, slope, mean * total + slope * moment
+        return Coefficients(mean, slope, mean * total + slope * moment)
 
     def gains(self, start: np.ndarray, split: np.ndarray, stop: np.ndarray) -> np.ndarray:
         """The drop in each channel's sum of squares from splitting."""
         left, right, whole = (
-            self.coefficients(*ends)[2] for ends in ((start, split), (split, stop), (start, stop))
+            self.coefficients(*ends).explained for ends in ((start, split), (split, stop), (start, stop))
         )
         return left + right - whole
 
@@ -79,7 +96,7 @@ class Sums:
         if self.lines:
             fitted += np.repeat(slope, np.diff(edges), 0) * np.arange(self.n)[:, None]
         left = self.z - fitted
-        squares = np.einsum("tc,tc->c", left, left) + 1e-14 * self.n
+        squares = np.einsum("tc,tc->c", left, left) + _VARIANCE_FLOOR * self.n
         products = np.einsum("tc,tc->c", left[1:], left[:-1])
         phi = np.clip(products / squares, 0, HIGHEST_PHI)
         unexplained = squares + phi**2 * (squares - left[0] ** 2 - left[-1] ** 2) - 2 * phi * products
@@ -92,7 +109,7 @@ class Sums:
 
 
 def _greedy_order(sums: Sums, least_gain: float) -> list[int]:
-    """Seeded binary segmentation: changes from the strongest down."""
+    """Seeded binary segmentation (Kovács, Li, Bühlmann and Munk, 2023): changes from the strongest down."""
     found, length = [], sums.n
     while length >= 2 * sums.min_size:
         count = 2 * math.ceil(sums.n / length) - 1
@@ -104,7 +121,7 @@ def _greedy_order(sums: Sums, least_gain: float) -> list[int]:
                 [gains.max(1), starts[:, 0] + sums.min_size + gains.argmax(1), starts, starts + length]
             )
         )
-        length = int(length / (1.5 if sums.n < 10**4 else 2))
+        length = int(length / (_FINE_DECAY if sums.n < _COARSE_DECAY_FROM else _COARSE_DECAY))
     candidates = np.concatenate(found) if found else np.empty((0, 4))
     candidates = candidates[candidates[:, 0] >= min(least_gain, candidates[:, 0].max(initial=0))]
     order: list[int] = []
@@ -134,21 +151,21 @@ def _best_segmentation(sums: Sums, penalty: float) -> Fit | None:
     def score(fit: Fit) -> float:
         return fit.deviance + penalty * len(fit.changes)
 
-    order = _greedy_order(sums, least_gain=penalty / 4)
-    counts = {min(round(1.2**power), len(order)) for power in range(60)} - {0}
+    order = _greedy_order(sums, least_gain=penalty * _LEAST_GAIN_SHARE)
+    counts = {min(round(_COUNT_RATIO**power), len(order)) for power in range(_NUM_COUNTS)} - {0}
     if not counts:
         return None
     fits = sorted((score(sums.fit(sorted(order[:count]))), count) for count in counts)
     polished = (
         _pruned(sums, _refined(sums, sorted(order[:count])), penalty)
-        for _, count in fits[: 3 if sums.n < _LONG else 1]
+        for _, count in fits[: _NUM_POLISHED if sums.n < _LONG else 1]
     )
     return min(polished, key=score)
 
 
 def _pruned(sums: Sums, changes: list[int], penalty: float) -> Fit:
     """Drop the weakest changes for as long as that pays."""
-    best, batch = sums.fit(changes), max(1, len(changes) // 8)
+    best, batch = sums.fit(changes), max(1, len(changes) // _DROPPED_ONE_IN)
     while len(best.changes) > 1 and batch:
         edges = np.array([0, *best.changes, sums.n])
         gains = sums.gains(edges[:-2], edges[1:-1], edges[2:]).sum(1)
@@ -169,7 +186,8 @@ def _is_smooth(z: np.ndarray) -> bool:
     if (moves.var(0) > 2 * (1 - HIGHEST_PHI) * z.var(0)).any():
         return False
     moves = moves - np.median(moves, 0)
-    cap = 3 * np.median(np.abs(moves), 0) - 1e-9  # so that steps, and a series with no noise, don't count
+    # Capped so that steps, and a series with no noise, don't count.
+    cap = _MOVE_CAP * np.median(np.abs(moves), 0) - _MOVE_SLACK
     moves = np.clip(moves, -cap, cap) * (cap > 0)
     return bool(np.all((moves[1:] * moves[:-1]).sum(0) > _SMOOTH * (moves * moves).sum(0)))
 

@@ -2,16 +2,23 @@
 
 import bisect
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from statistics import fmean
 from typing import Any
 
 import numpy as np
+from numpy.typing import ArrayLike
 
 from jaxcp.base import checks
 
+Annotations = Iterable[int] | Iterable[Iterable[int]] | Mapping[Hashable, Iterable[int]]
+"""One set of changes, as indices or a mask; or a list or dict with one set for each annotator."""
 
-def locations(mask: Any) -> list[Any]:
+NestedIndices = list[Any]
+"""Lists of indices, nested as deep as a batch has axes."""
+
+
+def locations(mask: ArrayLike) -> NestedIndices:
     """The indices at which a mask `[..., n]` is true, as plain lists nested like the batch."""
     mask = np.asarray(mask)
     if mask.ndim == 0 or mask.dtype != bool:
@@ -21,20 +28,22 @@ def locations(mask: Any) -> list[Any]:
     return np.flatnonzero(mask).tolist() if mask.ndim == 1 else [locations(row) for row in mask]
 
 
-def f1_score(true: Any, found: Iterable[int], *, margin: int = 5) -> float:
+def f1_score(true: Annotations, found: Iterable[int], *, margin: int = 5) -> float:
     """The F1 score of van den Burg and Williams (2020): a found change within `margin` matches one true one.
 
     Index 0 counts as a change in both, so two empty sets score 1. `true` may be a list or dict of several
     annotators' changes: precision is then against their union, and recall is their mean.
     """
     checks.NON_NEGATIVE.check_scalar(margin=margin)
-    marked, guesses = [{0, *changes} for changes in _annotations(true)], {0, *_changes(found, "found")}
+    marked = [{0, *changes} for changes in _annotations(true)]
+    guesses = {0, *_changes(found, "found")}
 
     def matches(targets: set[int]) -> int:
         unused = set(guesses)
         for target in sorted(targets):
             if near := [(abs(guess - target), guess) for guess in unused if abs(guess - target) <= margin]:
-                unused.remove(min(near)[1])
+                _, nearest = min(near)
+                unused.remove(nearest)
         return len(guesses) - len(unused)
 
     precision = matches(set().union(*marked)) / len(guesses)
@@ -42,9 +51,10 @@ def f1_score(true: Any, found: Iterable[int], *, margin: int = 5) -> float:
     return 2 * precision * recall / (precision + recall)
 
 
-def covering(true: Any, found: Iterable[int], n: int) -> float:
+def covering(true: Annotations, found: Iterable[int], n: int) -> float:
     """How well the found segments cover the true ones, from 0 to 1; the mean, for several annotators.
 
+    It is the covering of Arbeláez and others (2011), as van den Burg and Williams (2020) apply it to changes.
     A series with no change is one segment, so two empty sets score 1.
     """
     checks.check_static_count(n=n)
@@ -54,13 +64,17 @@ def covering(true: Any, found: Iterable[int], n: int) -> float:
             raise ValueError(f"n must be at least the last change, {changes[-1]}; got {n}")
         return np.unique([0, *changes, n])
 
-    guessed, scores = bounds(_changes(found, "found")), []
+    guessed = bounds(_changes(found, "found"))
+    scores = []
     for marked in map(bounds, _annotations(true)):
+        # Cut at both sets of edges, each piece is the intersection of one true segment and one found one.
         pieces = np.union1d(marked, guessed)
         owner, guess = (np.searchsorted(edges, pieces[:-1], "right") - 1 for edges in (marked, guessed))
-        shared, best = np.diff(pieces), np.zeros(len(marked) - 1)
-        np.maximum.at(best, owner, shared / (np.diff(marked)[owner] + np.diff(guessed)[guess] - shared))
-        scores.append(float(best @ np.diff(marked) / n))
+        true_sizes, shared = np.diff(marked), np.diff(pieces)
+        union = true_sizes[owner] + np.diff(guessed)[guess] - shared
+        best_jaccard = np.zeros(len(true_sizes))
+        np.maximum.at(best_jaccard, owner, shared / union)
+        scores.append(float(best_jaccard @ true_sizes / n))
     return fmean(scores)
 
 
@@ -75,15 +89,16 @@ def hausdorff(true: Iterable[int], found: Iterable[int]) -> float:
 
 def detection_delay(true: Iterable[int], alarms: Iterable[int]) -> list[float]:
     """For each true change, the points until the first alarm at or after it; inf if the next change comes first."""
-    changes, times = _changes(true, "true"), [*_changes(alarms, "alarms"), math.inf]
-    firsts = (times[bisect.bisect_left(times, change)] for change in changes)
-    return [
-        float(at - change) if at < end else math.inf
-        for at, change, end in zip(firsts, changes, [*changes[1:], math.inf])
-    ]
+    changes = _changes(true, "true")
+    times = [*_changes(alarms, "alarms"), math.inf]
+    delays = []
+    for change, next_change in zip(changes, [*changes[1:], math.inf]):
+        first_alarm = times[bisect.bisect_left(times, change)]
+        delays.append(float(first_alarm - change) if first_alarm < next_change else math.inf)
+    return delays
 
 
-def _changes(changes: Any, name: str) -> list[int]:
+def _changes(changes: Iterable[object], name: str) -> list[int]:
     """Sorted indices, from indices or from a mask."""
     array = np.asarray(changes if hasattr(changes, "ndim") else list(changes))
     if array.dtype == bool and array.ndim == 1:
@@ -93,11 +108,10 @@ def _changes(changes: Any, name: str) -> list[int]:
     return np.unique(array).astype(int).tolist()
 
 
-def _annotations(true: Any) -> list[list[int]]:
+def _annotations(true: Annotations) -> list[list[int]]:
     if hasattr(true, "ndim"):
         return [_changes(true, "true")]
-    entries = list(true.values() if isinstance(true, Mapping) else true)
-    return [
-        _changes(changes, "true")
-        for changes in (entries if entries and isinstance(entries[0], Iterable) else [entries])
-    ]
+    entries: NestedIndices = list(true.values() if isinstance(true, Mapping) else true)
+    has_annotators = bool(entries) and isinstance(entries[0], Iterable)
+    by_annotator: list[NestedIndices] = entries if has_annotators else [entries]
+    return [_changes(changes, "true") for changes in by_annotator]

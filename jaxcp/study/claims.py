@@ -2,12 +2,22 @@
 
 from collections.abc import Callable, Sequence
 from statistics import fmean
+from typing import NamedTuple
 
 from jaxcp.base.tables import Row
 from jaxcp.study.experiments import THREE_NOISES, Tables, select
 
 _NOT_JUDGED = "Not judged: needs --indpensim with a file of all channels."
-Verdict = tuple[bool, str]
+_MOST_BEHIND = 0.015  # the power by which BIC may trail ROBIN
+
+
+class Verdict(NamedTuple):
+    """On one claim."""
+
+    holds: bool
+    evidence: str
+
+
 _CLAIMS: list[tuple[str, str, Callable[[list[Row]], Verdict]]] = []
 
 
@@ -43,42 +53,43 @@ def _lead_exceeds(limit: float, gaps: Sequence[Row], metric: str = "power") -> V
     worst = _lowest(gaps, metric)
     is_close = abs(worst[metric] - limit) < 2 * worst[f"{metric}_se"]
     note = " That is within two standard errors of the limit." if is_close else ""
-    return all(
-        gap[metric] > limit for gap in gaps
-    ), f"BIC's smallest lead in {metric} is {_at(worst, metric, ' points')}.{note}"
+    evidence = f"BIC's smallest lead in {metric} is {_at(worst, metric, ' points')}.{note}"
+    return Verdict(all(gap[metric] > limit for gap in gaps), evidence)
 
 
-def _rates_within(low: float, high: float, rows: Sequence[Row]) -> Verdict:
-    evidence = f"From {_at(_lowest(rows, 'fpr'), 'fpr')} to {_at(_highest(rows, 'fpr'), 'fpr')}."
-    return all(low <= row["fpr"] <= high for row in rows), evidence
+def _rates_within(low: float, high: float, rows: Sequence[Row], opening: str = "From") -> Verdict:
+    evidence = f"{opening} {_at(_lowest(rows, 'fpr'), 'fpr')} to {_at(_highest(rows, 'fpr'), 'fpr')}."
+    return Verdict(all(low <= row["fpr"] <= high for row in rows), evidence)
 
 
 def _both(first: Verdict, second: Verdict) -> Verdict:
-    return first[0] and second[0], f"{first[1]} {second[1]}"
+    return Verdict(first.holds and second.holds, f"{first.evidence} {second.evidence}")
 
 
 @_claim(
     "Default ROBIN's false-positive rate moves by over 10 points with n, for some noise.", "false_positives"
 )
 def _(rows: list[Row]) -> Verdict:
-    by_noise = (select(rows, detector="robin", noise=noise) for noise in THREE_NOISES)
-    ends = ((_lowest(rates, "fpr"), _highest(rates, "fpr")) for rates in by_noise)
-    low, high = max(ends, key=lambda pair: pair[1]["fpr"] - pair[0]["fpr"])
-    return high["fpr"] - low["fpr"] > 0.1, f"From {_at(high, 'fpr')} to {_at(low, 'fpr')}."
+    def spread(rates: list[Row]) -> float:
+        return _highest(rates, "fpr")["fpr"] - _lowest(rates, "fpr")["fpr"]
+
+    widest = max((select(rows, detector="robin", noise=noise) for noise in THREE_NOISES), key=spread)
+    low, high = _lowest(widest, "fpr"), _highest(widest, "fpr")
+    return Verdict(spread(widest) > 0.1, f"From {_at(high, 'fpr')} to {_at(low, 'fpr')}.")
 
 
 @_claim("The permutation test's false-positive rate stays within 1–9%.", "false_positives")
 def _(rows: list[Row]) -> Verdict:
-    holds, evidence = _rates_within(0.01, 0.09, select(rows, detector="permutation_published_rule"))
+    as_published = select(rows, detector="permutation_published_rule")
     return _both(
         _rates_within(0.01, 0.09, select(rows, detector="permutation")),
-        (holds, f"Rejecting at p < α, as published: f{evidence[1:]}"),
+        _rates_within(0.01, 0.09, as_published, opening="Rejecting at p < α, as published: from"),
     )
 
 
 @_claim("At a matched rate, BIC is never over 1.5 points behind ROBIN.", "matched_power_gaps")
 def _(gaps: list[Row]) -> Verdict:
-    return _lead_exceeds(-0.015, gaps)
+    return _lead_exceeds(-_MOST_BEHIND, gaps)
 
 
 @_claim("Calibrated rates are within 1 point of 5%.", "matched_power")
@@ -88,7 +99,7 @@ def _(rows: list[Row]) -> Verdict:
 
 @_claim("Under t3, BIC is never over 1.5 points behind ROBIN up to n = 10,000.", "large_n_gaps")
 def _(gaps: list[Row]) -> Verdict:
-    return _lead_exceeds(-0.015, gaps)
+    return _lead_exceeds(-_MOST_BEHIND, gaps)
 
 
 @_claim("BIC leads under t5 and contaminated noise.", "milder_tails_gaps")
@@ -109,7 +120,7 @@ def _(gaps: list[Row]) -> Verdict:
     anywhere, near = (
         100 * fmean(abs(g[m]) for g in gaps if g["n"] >= 400) for m in ("power_anywhere", "power")
     )
-    return max(anywhere, near) < 5, f"{anywhere:.1f} points in power_anywhere, {near:.1f} in power."
+    return Verdict(max(anywhere, near) < 5, f"{anywhere:.1f} points in power_anywhere, {near:.1f} in power.")
 
 
 @_claim("Averaged over the noises and n ≥ 200, windowing gives BIC over 5 points.", "windowing_gain")
@@ -122,7 +133,7 @@ def _(rows: list[Row]) -> Verdict:
         f"{mixed:.1f} points as published. Like with like, "
         f"{near:.1f} in power and {anywhere:.1f} in power_anywhere."
     )
-    return min(mixed, near, anywhere) > 5, evidence
+    return Verdict(min(mixed, near, anywhere) > 5, evidence)
 
 
 @_claim(
@@ -135,29 +146,28 @@ def _(rows: list[Row]) -> Verdict:
 @_claim("At φ = 0.6 the permutation test's mean rate is over 20%.", "autocorrelation")
 def _(rows: list[Row]) -> Verdict:
     rate = fmean(row["fpr"] for row in select(rows, phi=0.6, detector="permutation"))
-    return rate > 0.2, f"{rate:.1%}."
+    return Verdict(rate > 0.2, f"{rate:.1%}.")
 
 
 @_claim("Under Gaussian thresholds, ROBIN's worst rate is over 3 times BIC's.", "gaussian_thresholds")
 def _(rows: list[Row]) -> Verdict:
     bic, robin = (_highest(select(rows, detector=name), "fpr") for name in ("bic", "robin"))
-    return robin["fpr"] > 3 * bic["fpr"], f"ROBIN {_at(robin, 'fpr')}; BIC {_at(bic, 'fpr')}."
+    return Verdict(robin["fpr"] > 3 * bic["fpr"], f"ROBIN {_at(robin, 'fpr')}; BIC {_at(bic, 'fpr')}.")
 
 
 @_claim("BIC, ROBIN and the permutation test fire on all six assays.", "assays")
 def _(rows: list[Row]) -> Verdict:
     bic, robin = (sum(row[f"{name}_snr"] > 1 for row in rows) for name in ("bic", "robin"))
     shuffled = sum(row["p_value"] <= 0.05 for row in rows)
-    return min(bic, robin, shuffled) == len(
-        rows
-    ), f"BIC fires on {bic}, ROBIN on {robin}, the permutation test on {shuffled}."
+    evidence = f"BIC fires on {bic}, ROBIN on {robin}, the permutation test on {shuffled}."
+    return Verdict(min(bic, robin, shuffled) == len(rows), evidence)
 
 
 @_claim("NH3 is placed at 60 unrestricted, and at 90 windowed.", "assays")
 def _(rows: list[Row]) -> Verdict:
     (row,) = select(rows, assay="NH3_offline")
     places = row["location"], row["windowed_location"]
-    return places == (60, 90), "At {} and {}.".format(*places)
+    return Verdict(places == (60, 90), "At {} and {}.".format(*places))
 
 
 @_claim("sd / mad orders the assays as ROBIN's SNR does.", "assays")
@@ -165,31 +175,27 @@ def _(rows: list[Row]) -> Verdict:
     ratio, snr = (
         " < ".join(r["assay"] for r in sorted(rows, key=lambda r: r[m])) for m in ("sd_over_mad", "robin_snr")
     )
-    return (
-        ratio == snr,
-        f"Both give {snr}." if ratio == snr else f"sd / mad gives {ratio}; the SNR gives {snr}.",
-    )
+    if ratio == snr:
+        return Verdict(True, f"Both give {snr}.")
+    return Verdict(False, f"sd / mad gives {ratio}; the SNR gives {snr}.")
 
 
 @_claim("On every assay, BIC has the lower SNR.", "assays")
 def _(rows: list[Row]) -> Verdict:
     closest = min(rows, key=lambda row: row["robin_snr"] - row["bic_snr"])
     evidence = "The smallest gap is on {assay}: BIC {bic_snr:.2f}, ROBIN {robin_snr:.2f}.".format(**closest)
-    return all(row["bic_snr"] < row["robin_snr"] for row in rows), evidence
+    return Verdict(all(row["bic_snr"] < row["robin_snr"] for row in rows), evidence)
 
 
 @_claim("At B = 99, some assay fires in between 5% and 95% of runs.", "permutation_flips")
 def _(rows: list[Row]) -> Verdict:
     row = min(rows, key=lambda row: abs(row["fires"] - 0.5))
-    evidence = (
-        "{assay} fires in {fires:.0%}; in {fires_by_published_rule:.0%} when rejecting at p < α.".format(
-            **row
-        )
-    )
-    return 0.05 < row["fires"] < 0.95, evidence
+    fires, as_published = row["fires"], row["fires_by_published_rule"]
+    evidence = f"{row['assay']} fires in {fires:.0%}; in {as_published:.0%} when rejecting at p < α."
+    return Verdict(0.05 < row["fires"] < 0.95, evidence)
 
 
 @_claim("BIC fires on under 75% of the process sensors.", "process_sensors")
 def _(rows: list[Row]) -> Verdict:
     (row,) = select(rows, detector="bic")
-    return row["fires"] < 0.75, "On {fires:.0%} of {channels}.".format(**row)
+    return Verdict(row["fires"] < 0.75, "On {fires:.0%} of {channels}.".format(**row))

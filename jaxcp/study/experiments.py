@@ -5,17 +5,17 @@ import functools
 import itertools
 import math
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any
 
 import jax.numpy as jnp
 from jax import Array
 from jax.tree_util import Partial
 
 from jaxcp import noise
-from jaxcp.base.tables import Row
+from jaxcp.base.tables import Cell, Row
 from jaxcp.scales import MAD_TO_SD, mad, sd
-from jaxcp.simulation.comparison import Comparison, compare, uncalibrated
+from jaxcp.simulation.comparison import Comparison, _Uncalibrated, compare, uncalibrated
 from jaxcp.simulation.sweep import sweep
+from jaxcp.simulation.trials import Detector
 from jaxcp.single.bootstrap import bootstrap_test
 from jaxcp.single.permutation import permutation_test
 from jaxcp.single.significance import Significance
@@ -28,8 +28,10 @@ _T3 = {"t3": THREE_NOISES["t3"]}
 _T3_MAD_CONSTANT = 2.264  # makes the MAD unbiased for the sd under t3
 _BOOTSTRAP = functools.partial(bootstrap_test, num_resamples=19)  # the fewest that give a level of 5%
 _QUICK_SHARE = 0.25
+_FEWEST_QUICK_REPS = 1000
 
 Tables = dict[str, list[Row]]
+Detectors = Mapping[str, Detector | _Uncalibrated]
 
 # A cold study is mostly compilation. So lengths are padded to two widths, and options are floats in
 # `Partial`s, which are traced: most experiments then run the same few programs.
@@ -42,7 +44,7 @@ def _robin(y: Array, *, window: int | None, mad_constant: Array) -> Detection:
     return found._replace(statistic=found.statistic / factor)
 
 
-def _four(mad_constant: float = MAD_TO_SD) -> dict[str, Any]:
+def _four(mad_constant: float = MAD_TO_SD) -> dict[str, Detector]:
     return {
         "bic": bic,
         "robin": Partial(_robin, window=None, mad_constant=mad_constant),
@@ -55,7 +57,7 @@ def _permutation(key: Array, y: Array, *, alpha: Array, sd_power: Array) -> Sign
     return permutation_test(key, y / jnp.nanstd(y) ** sd_power, num_permutations=99, alpha=alpha)
 
 
-def _permutation_tests(sd_power: float = 0.0) -> dict[str, Any]:
+def _permutation_tests(sd_power: float = 0.0) -> Detectors:
     # At B = 99, p < 0.05 is p <= 0.04.
     levels = {"permutation": 0.05, "permutation_published_rule": 0.04}
     return {
@@ -63,7 +65,7 @@ def _permutation_tests(sd_power: float = 0.0) -> dict[str, Any]:
     }
 
 
-def _at_defaults(detectors: Mapping[str, Any]) -> dict[str, Any]:
+def _at_defaults(detectors: Mapping[str, Detector]) -> Detectors:
     return {name: uncalibrated(detector) for name, detector in detectors.items()}
 
 
@@ -78,7 +80,7 @@ def _scale_errors(key: Array, size: int) -> dict[str, Array]:
     return estimates | {f"{name} squared error": (value - 1) ** 2 for name, value in estimates.items()}
 
 
-def select(rows: Sequence[Row], **wanted: Any) -> list[Row]:
+def select(rows: Sequence[Row], **wanted: Cell) -> list[Row]:
     """The rows whose fields equal the given values, or are among those of a tuple."""
     choices = {name: value if isinstance(value, tuple) else (value,) for name, value in wanted.items()}
     return [row for row in rows if all(row[name] in values for name, values in choices.items())]
@@ -104,10 +106,16 @@ class Experiments:
     quick: bool
 
     def _compare(
-        self, detectors: Any, noises: Any, lengths: Any, reps: int, nulls: int = 0, **options: Any
+        self,
+        detectors: Detectors,
+        noises: Mapping[Cell, noise.Noise],
+        lengths: Sequence[int],
+        reps: int,
+        nulls: int = 0,
+        **options: Cell,
     ) -> Comparison:
         if self.quick:
-            reps = max(min(reps, 1000), math.ceil(reps * 2 * _QUICK_SHARE))
+            reps = max(min(reps, _FEWEST_QUICK_REPS), math.ceil(reps * 2 * _QUICK_SHARE))
             nulls = math.ceil(nulls * _QUICK_SHARE)
         return compare(
             self.key,
@@ -123,17 +131,19 @@ class Experiments:
 
     @functools.cached_property
     def _main(self) -> Comparison:
-        return self._compare(_four(), THREE_NOISES, MAIN_LENGTHS, 12_000, 60_000)
+        return self._compare(_four(), THREE_NOISES, MAIN_LENGTHS, reps=12_000, nulls=60_000)
 
     def gaussian_thresholds(self, n: int) -> dict[str, float]:
         """The four calibrated detectors' 5% thresholds under Gaussian noise."""
-        result = self._compare(_four(), {"gaussian": noise.gaussian()}, [n], 1, 200_000, shift=None)
+        result = self._compare(
+            _four(), {"gaussian": noise.gaussian()}, [n], reps=1, nulls=200_000, shift=None
+        )
         return {row["detector"]: row["threshold"] for row in result.rows}
 
     def false_positives(self) -> Tables:
         lengths = (25, 30, 40, 50, 75, 100, 150, 200, 300, 400, 600, 800, 1000)
-        formulas = self._compare(_at_defaults(_four()), THREE_NOISES, lengths, 1000, shift=None)
-        shuffled = self._compare(_permutation_tests(), THREE_NOISES, lengths, 1000, shift=None)
+        formulas = self._compare(_at_defaults(_four()), THREE_NOISES, lengths, reps=1000, shift=None)
+        shuffled = self._compare(_permutation_tests(), THREE_NOISES, lengths, reps=1000, shift=None)
         return {"false_positives": _rates_only(_plain(formulas.rows) + shuffled.rows)}
 
     def matched_power(self) -> Tables:
@@ -165,33 +175,32 @@ class Experiments:
                 "value_se": row["threshold_se"],
             }
             for alpha in (0.5, 0.1, 0.05, 0.01)
-            for row in _plain(self._compare(_four(), _T3, [200], 1, 8000, alpha=alpha, shift=None).rows)
-        ]
-        constants = [
-            {"mad_constant": constant, "thresholds": kind, **row}
-            for (kind, mark), constant in itertools.product(
-                (("calibrated", dict), ("formula", _at_defaults)), (MAD_TO_SD, _T3_MAD_CONSTANT)
-            )
-            for row in select(
-                self._compare(mark(_four(constant)), _T3, [200], 4000, 8000).rows, detector="robin"
+            for row in _plain(
+                self._compare(_four(), _T3, [200], reps=1, nulls=8000, alpha=alpha, shift=None).rows
             )
         ]
+        constants = []
+        for kind, constant in itertools.product(("calibrated", "formula"), (MAD_TO_SD, _T3_MAD_CONSTANT)):
+            detectors = _four(constant) if kind == "calibrated" else _at_defaults(_four(constant))
+            result = self._compare(detectors, _T3, [200], reps=4000, nulls=8000)
+            for row in select(result.rows, detector="robin"):
+                constants.append({"mad_constant": constant, "thresholds": kind, **row})
         return {"scale_errors": scales, "null_tails": tails, "mad_constant": constants}
 
     def milder_tails(self) -> Tables:
         noises = {"t5": noise.student_t(5), "contaminated": noise.contaminated()}
-        results = [self._compare(_four(), noises, MAIN_LENGTHS, 12_000, 30_000)]
+        results = [self._compare(_four(), noises, MAIN_LENGTHS, reps=12_000, nulls=30_000)]
         for n in MAIN_LENGTHS:
             as_published = {"contaminated_own_sd": Partial(_contaminated_by_own_sd, n=float(n))}
-            results.append(self._compare(_four(), as_published, [n], 6000, 30_000))
+            results.append(self._compare(_four(), as_published, [n], reps=6000, nulls=30_000))
         return {
             "milder_tails": [row for result in results for row in result.rows],
             "milder_tails_gaps": [row for result in results for row in _gaps(result)],
         }
 
     def permutation_power(self) -> Tables:
-        rows = self._compare(_permutation_tests(), THREE_NOISES, (50, 1000), 3000).rows
-        divided = self._compare(_permutation_tests(sd_power=1.0), THREE_NOISES, [50], 3000).rows
+        rows = self._compare(_permutation_tests(), THREE_NOISES, (50, 1000), reps=3000).rows
+        divided = self._compare(_permutation_tests(sd_power=1.0), THREE_NOISES, [50], reps=3000).rows
         rows += [
             row | {"detector": "permutation_divided_by_sd"} for row in select(divided, detector="permutation")
         ]
@@ -199,7 +208,7 @@ class Experiments:
         return {"permutation_power": _by_cell(rows)}
 
     def windowing(self) -> Tables:
-        results = self._main, self._compare(_four(), THREE_NOISES, (25, 100, 400), 6000, 30_000)
+        results = self._main, self._compare(_four(), THREE_NOISES, (25, 100, 400), reps=6000, nulls=30_000)
         gains = (
             select(r.differences, detector=name, baseline=f"windowed_{name}")
             for r in results
@@ -217,13 +226,17 @@ class Experiments:
             {"window": window, **row}
             for window in (10, 15, 20, 30, 50, 75, 100)
             for row in self._compare(
-                {"windowed_bic": Partial(bic, window=float(window))}, THREE_NOISES, (100, 1000), 1000, 2500
+                {"windowed_bic": Partial(bic, window=float(window))},
+                THREE_NOISES,
+                (100, 1000),
+                reps=1000,
+                nulls=2500,
             ).rows
         ]
         return {"window_size": _by_cell(rows)}
 
     def autocorrelation(self) -> Tables:
-        noises: dict[Any, Any] = {phi: noise.ar1(phi) for phi in (0.0, 0.15, 0.3, 0.45, 0.6)}
+        noises = {phi: noise.ar1(phi) for phi in (0.0, 0.15, 0.3, 0.45, 0.6)}
         run = functools.partial(self._compare, noises=noises, lengths=(200, 1000), reps=4000, shift=None)
         rows = (
             _plain(run(_four(), nulls=20_000, null_noise=noise.gaussian()).rows)
@@ -234,7 +247,13 @@ class Experiments:
 
     def gaussian_thresholds_elsewhere(self) -> Tables:
         result = self._compare(
-            _four(), THREE_NOISES, MAIN_LENGTHS, 2000, 20_000, null_noise=noise.gaussian(), shift=None
+            _four(),
+            THREE_NOISES,
+            MAIN_LENGTHS,
+            reps=2000,
+            nulls=20_000,
+            null_noise=noise.gaussian(),
+            shift=None,
         )
         return {"gaussian_thresholds": _rates_only(_plain(result.rows))}
 

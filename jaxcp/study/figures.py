@@ -1,23 +1,30 @@
 """The study's five figures."""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
-from jaxcp.base.tables import Row
+from jaxcp.base.tables import Cell, Row
 from jaxcp.study import published
 from jaxcp.study.experiments import Tables, select
 
-# detector -> label, colour (safe for colour-blind readers) and line
+
+class _Style(NamedTuple):
+    label: str
+    colour: str  # safe for colour-blind readers
+    line: str
+
+
 _STYLES = {
-    "bic": ("BIC", "#0072B2", "-"),
-    "robin": ("ROBIN", "#D55E00", "-"),
-    "windowed_bic": ("windowed BIC", "#0072B2", "--"),
-    "windowed_robin": ("windowed ROBIN", "#D55E00", "--"),
-    "permutation": ("permutation", "#009E73", "-"),
-    "bootstrap": ("bootstrap", "#CC79A7", "-"),
+    "bic": _Style("BIC", "#0072B2", "-"),
+    "robin": _Style("ROBIN", "#D55E00", "-"),
+    "windowed_bic": _Style("windowed BIC", "#0072B2", "--"),
+    "windowed_robin": _Style("windowed ROBIN", "#D55E00", "--"),
+    "permutation": _Style("permutation", "#009E73", "-"),
+    "bootstrap": _Style("bootstrap", "#CC79A7", "-"),
 }
 _AXIS_LABELS = {"n": "series length n", "window": "window W", "phi": "autocorrelation φ"}
 _METRIC_LABELS = {"fpr": "false positives (%)", "power": "power (%)", "power_anywhere": "power anywhere (%)"}
@@ -26,23 +33,12 @@ _METRIC_LABELS = {"fpr": "false positives (%)", "power": "power (%)", "power_any
 def draw_figures(tables: Tables, assays: dict[str, np.ndarray]) -> dict[str, Figure]:
     """Each figure under the name of the table that it shows."""
     power = _curves(tables["windowing"], "n", ("power", "power_anywhere"), "noise")
-    for axes in power.axes[:3]:
-        for position, name in enumerate(("bic", "robin")):
-            points = [
-                (n, 100 * p[position])
-                for (noise, n), p in published.POWER.items()
-                if noise == axes.get_title()
-            ]
-            axes.plot(
-                *zip(*points),
-                "o",
-                color=_STYLES[name][1],
-                fillstyle="none",
-                ms=9,
-                label=f"published {_STYLES[name][0]}",
-            )
+    # The top row has a panel for each noise.
+    for axes, noise in zip(power.axes, _distinct(tables["windowing"], "noise")):
+        _mark_published(axes, noise)
+    # The two lengths borrow two detectors' styles.
     by_length = [
-        row | {"detector": ("windowed_bic", "bic")[row["n"] == 1000]} for row in tables["window_size"]
+        row | {"detector": "bic" if row["n"] == 1000 else "windowed_bic"} for row in tables["window_size"]
     ]
     figures = {
         "false_positives": _curves(tables["false_positives"], "n", ("fpr",), "noise"),
@@ -60,6 +56,19 @@ def draw_figures(tables: Tables, assays: dict[str, np.ndarray]) -> dict[str, Fig
     return figures
 
 
+def _distinct(rows: Sequence[Row], field: str) -> list[Cell]:
+    return list(dict.fromkeys(row[field] for row in rows))
+
+
+def _mark_published(axes: Axes, noise: str) -> None:
+    printed = {n: power for (its_noise, n), power in published.POWER.items() if its_noise == noise}
+    for position, name in enumerate(("bic", "robin")):
+        style = _STYLES[name]
+        percents = [100 * power[position] for power in printed.values()]
+        label = f"published {style.label}"
+        axes.plot(list(printed), percents, "o", color=style.colour, fillstyle="none", ms=9, label=label)
+
+
 def _panels(rows: int, columns: int, **sharing: bool) -> tuple[Figure, np.ndarray]:
     # Fixed margins: a constrained layout would take longer than drawing.
     height = 0.9 + 2.7 * rows
@@ -74,7 +83,7 @@ def _panels(rows: int, columns: int, **sharing: bool) -> tuple[Figure, np.ndarra
 def _curves(
     rows: Sequence[Row], x: str, metrics: Sequence[str], panel: str, labels: dict[str, str] | None = None
 ) -> Figure:
-    panels = list(dict.fromkeys(row[panel] for row in rows))
+    panels = _distinct(rows, panel)
     figure, grid = _panels(len(metrics), len(panels), sharex=True, sharey=True)
     for line, metric in zip(grid, metrics):
         line[0].set_ylabel(_METRIC_LABELS[metric])

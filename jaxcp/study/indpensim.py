@@ -1,6 +1,7 @@
 """The case study: five detectors on the last row of 100 fermentation batches."""
 
 import dataclasses
+import itertools
 import re
 from collections.abc import Mapping
 
@@ -9,15 +10,16 @@ import numpy as np
 from jax import Array
 
 from jaxcp.base.columns import is_counter, standardise, why_flat
-from jaxcp.base.random import derive_key
+from jaxcp.base.random import FIRST_FREE_STREAM, derive_key
 from jaxcp.base.tables import Row
 from jaxcp.single.permutation import permutation_test
-from jaxcp.single.thresholded import bic, robin
+from jaxcp.single.thresholded import Detection, bic, robin
 from jaxcp.study import published
 from jaxcp.study.experiments import WINDOW, Tables
 
 NUM_BATCHES = 100
-DETECTORS = ("bic", "robin", "windowed_bic", "windowed_robin", "permutation")
+_THRESHOLDED = ("bic", "robin", "windowed_bic", "windowed_robin")
+DETECTORS = (*_THRESHOLDED, "permutation")
 _PHASES = (0, 60, 90, 100)  # recipe and operator control, spectroscopic control, faults
 _LABEL = re.compile(r"^(batch|time|fault)(\b|_)|_ref\b", re.I)
 _NUM_RERUNS = 60
@@ -42,26 +44,30 @@ class Plant:
                     f"the case study needs one row for each of {NUM_BATCHES} batches, got {len(values)}"
                 )
             assay = next((short for short in published.SNR if name == short or f"({short}:" in name), None)
-            reason = (
-                "text"
-                if values.dtype.kind != "f"
-                else "holds an infinity"
-                if np.isinf(values).any()
-                else why_flat(values)
-            )
+            reason = _why_unusable(values)
             if assay and reason:
                 raise ValueError(f"the assay in column {name!r} can't be used: {reason}")
             if assay:
                 plant.assays[assay] = values
             elif reason or _LABEL.search(name) or is_counter(values):
                 plant.set_aside[name] = reason or "label or counter: it is the event, not evidence of it"
+            elif name.replace(".", "", 1).isdigit():  # a spectral bin is named for its place in the spectrum
+                plant.spectra[name] = values
             else:
-                (plant.spectra if name.replace(".", "", 1).isdigit() else plant.sensors)[name] = values
+                plant.sensors[name] = values
         if absent := [short for short in published.SNR if short not in plant.assays]:
             raise ValueError(
                 f"no column holds the assays {', '.join(absent)}; a name must be that, or contain '({absent[0]}:'"
             )
         return dataclasses.replace(plant, assays={short: plant.assays[short] for short in published.SNR})
+
+
+def _why_unusable(values: np.ndarray) -> str | None:
+    if values.dtype.kind != "f":
+        return "text"
+    if np.isinf(values).any():
+        return "holds an infinity"
+    return why_flat(values)
 
 
 def case_study(key: Array, plant: Plant, thresholds: dict[str, float]) -> Tables:
@@ -97,11 +103,11 @@ def case_study(key: Array, plant: Plant, thresholds: dict[str, float]) -> Tables
     return tables
 
 
-def _assay_row(name: str, i: int, results: dict, p_value: float) -> Row:
+def _assay_row(name: str, i: int, results: Mapping[str, Detection], p_value: float) -> Row:
     row: Row = {"assay": name, "location": int(results["bic"].location[i])}
     row["windowed_location"] = int(results["windowed_bic"].location[i])
-    row |= {d: float(results[d].statistic[i]) for d in DETECTORS[:4]} | {"p_value": p_value}
-    row |= {f"{d}_snr": row[d] / float(results[d].threshold[i]) for d in DETECTORS[:4]}
+    row |= {d: float(results[d].statistic[i]) for d in _THRESHOLDED} | {"p_value": p_value}
+    row |= {f"{d}_snr": row[d] / float(results[d].threshold[i]) for d in _THRESHOLDED}
     row["bic_snr_at_published_threshold"] = row["bic"] / published.BIC_THRESHOLD
     row["published_bic_snr"], row["published_robin_snr"] = published.SNR[name]
     return row | {"sd_over_mad": (row["robin"] / row["bic"]) ** 0.5}
@@ -114,12 +120,12 @@ def _phases(values: np.ndarray) -> list[Row]:
             "mean": float(np.nanmean(values[a:b])),
             "sd": float(np.nanstd(values[a:b], ddof=1)),
         }
-        for a, b in zip(_PHASES, _PHASES[1:])  # noqa: RUF007
+        for a, b in itertools.pairwise(_PHASES)
     ]
 
 
 def _flips(key: Array, names: list[str], assays: np.ndarray) -> list[Row]:
-    keys = (derive_key(key, 4, run) for run in range(_NUM_RERUNS))
+    keys = (derive_key(key, FIRST_FREE_STREAM, run) for run in range(_NUM_RERUNS))
     p_values = np.array([permutation_test(k, assays, num_permutations=99).p_value for k in keys])
     reached = np.rint(p_values * 100)
     return [

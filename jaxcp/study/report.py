@@ -6,7 +6,6 @@ import io
 import json
 import math
 from pathlib import Path
-from typing import Any
 
 import jinja2
 import numpy as np
@@ -17,6 +16,7 @@ from jaxcp.study import published
 from jaxcp.study.experiments import Tables, select
 from jaxcp.study.figures import draw_figures
 
+_FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r")
 _SHARES = {"fpr", "power", "power_anywhere", "as_published", "fires", "fires_by_published_rule"}
 
 
@@ -37,15 +37,16 @@ def main_table(tables: Tables) -> list[Row]:
 
 
 def write_report(
-    folder: Path, tables: Tables, claims: list[Row], assays: dict[str, np.ndarray], **run: Any
+    folder: Path, tables: Tables, claims: list[Row], assays: dict[str, np.ndarray], *, seed: int, quick: bool
 ) -> None:
     """Write `report.html`, `claims.json` and a CSV for each table."""
     for name, rows in tables.items():
         with (folder / f"{name}.csv").open("w", newline="", encoding="utf-8") as file:
             writer = csv.writer(file)
-            writer.writerows(
-                map(_for_spreadsheet, line) for line in [*rows[:1], *(row.values() for row in rows)]
-            )
+            if rows:
+                header = rows[0].keys()
+                writer.writerow(map(_for_spreadsheet, header))
+            writer.writerows(map(_for_spreadsheet, row.values()) for row in rows)
     (folder / "claims.json").write_text(json.dumps(claims, indent=1), encoding="utf-8")
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader("jaxcp.study", "."), autoescape=True, undefined=jinja2.StrictUndefined
@@ -61,13 +62,14 @@ def write_report(
         tables={"main": main_table(tables)} | {name: _for_reading(rows) for name, rows in shown.items()},
         figures={name: _as_uri(figure) for name, figure in draw_figures(tables, assays).items()},
         claims=claims,
-        **run,
+        seed=seed,
+        quick=quick,
     )
     (folder / "report.html").write_text(page, encoding="utf-8")
 
 
-def _for_spreadsheet(value: Any) -> Any:
-    if isinstance(value, str) and value.startswith(("=", "+", "-", "@", "\t", "\r")):
+def _for_spreadsheet(value: object) -> object:
+    if isinstance(value, str) and value.startswith(_FORMULA_STARTS):
         return "'" + value  # or it would run as a formula
     return "" if isinstance(value, float) and math.isnan(value) else value
 
@@ -84,10 +86,14 @@ def _with_error(row: Row, name: str) -> str:
 def _for_reading(rows: list[Row]) -> list[Row]:
     """Shares in %, errors beside their values, and no column that says nothing."""
     names = [name for name in (rows[0] if rows else ()) if not name.endswith("_se")]
-    shown = [n for n in names if any(row[n] == row[n] and (n != "num_invalid" or row[n]) for row in rows)]
-    return [
-        {n.replace("_", " ") + " (%)" * (n in _SHARES): _with_error(row, n) for n in shown} for row in rows
-    ]
+    headings = {}
+    for name in names:
+        values = [row[name] for row in rows if row[name] == row[name]]
+        is_informative = any(values) if name == "num_invalid" else bool(values)
+        if is_informative:
+            words = name.replace("_", " ")
+            headings[name] = f"{words} (%)" if name in _SHARES else words
+    return [{heading: _with_error(row, name) for name, heading in headings.items()} for row in rows]
 
 
 def _as_uri(figure: Figure) -> str:

@@ -6,6 +6,7 @@ import sys
 
 _EXTRA = ("typer", "polars", "matplotlib", "jinja2", "python_calamine")
 _BAD_INPUT = 2
+_INTERRUPTED = 130  # as a shell reports Ctrl-C
 
 
 def main() -> None:
@@ -24,7 +25,7 @@ def main() -> None:
     try:
         sys.exit(app(args=sys.argv[1:] or ["--help"], prog_name="jaxcp", standalone_mode=False))
     except typer.Abort:
-        sys.exit(130)
+        sys.exit(_INTERRUPTED)
     except typer.TyperException as error:
         _fail(error.format_message())
     except ValueError as error:

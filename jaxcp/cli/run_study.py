@@ -18,6 +18,8 @@ from jaxcp.study.report import main_table, write_report
 
 _TIME, _FULL_FILE_MARK = "Time (h)", "Fault reference(Fault_ref:Fault ref)"
 _VERDICTS = {True: "holds", False: "FAILS", None: "not judged"}
+_EVIDENCE_WIDTH = 92
+_EVIDENCE_INDENT = " " * 16  # under the claim's text
 
 
 def run_study(
@@ -53,7 +55,7 @@ def run_study(
     for claim in claims:
         print(f"{claim['number']:>2}  {_VERDICTS[claim['holds']]:<10}  {claim['claim']}")
         if claim["holds"] is not None:
-            print(textwrap.indent(textwrap.fill(claim["evidence"], 92), " " * 16))
+            print(textwrap.indent(textwrap.fill(claim["evidence"], _EVIDENCE_WIDTH), _EVIDENCE_INDENT))
     verdicts = [claim["holds"] for claim in claims]
     unjudged = f", {verdicts.count(None)} need --indpensim FILE" if None in verdicts else ""
     print(
@@ -69,6 +71,6 @@ def _read_plant(path: str, join_names: str | None) -> Plant:
         if "batch" not in names and _TIME in names and _FULL_FILE_MARK in names:
             table = reduce_batches(blocks, names, options, "last", None, _TIME)
         else:
-            table = convert(blocks, names, options)[0]
+            table, _ = convert(blocks, names, options)
         table = table.sort("batch") if "batch" in table.columns else table
         return Plant.from_columns({column.name: column.to_numpy() for column in table})

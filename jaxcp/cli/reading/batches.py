@@ -1,7 +1,6 @@
 """Reduce a long file to one row a batch, a block at a time."""
 
-from collections.abc import Iterable
-from typing import Any
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 import polars as pl
@@ -16,7 +15,7 @@ class _Clock:
     """Follows the time column from block to block."""
 
     def __init__(self) -> None:
-        self.last: Any = None
+        self.last: np.ndarray | None = None
         self.falls = self.rows = 0
 
     def restarts(self, times: pl.Series) -> np.ndarray:
@@ -42,8 +41,8 @@ def reduce_batches(
     """
     reader, clock = NumberReader(options), _Clock()
     names = [name for name in names if name not in (batch, time)]
-    totals: dict[Any, np.ndarray] = {}  # a batch -> its values so far, and their counts
-    first_lines: dict[Any, int] = {}
+    totals: dict[Hashable, np.ndarray] = {}  # a batch -> its values so far, and their counts
+    first_lines: dict[Hashable, int] = {}
     is_text = np.zeros(len(names), bool)
     for block in blocks:
         columns = reader.convert(block, names)
@@ -93,12 +92,13 @@ def reduce_batches(
 
 
 def _absorb(total: np.ndarray, values: np.ndarray, how: str) -> None:
+    reduced, counts = total  # views, which are updated in place
     seen = values == values
     if how == "mean":
-        total[0] += np.where(seen, values, 0).sum(0)
+        reduced += np.where(seen, values, 0).sum(0)
     elif how == "max":
-        total[0] = np.fmax(np.where(total[1] > 0, total[0], np.nan), np.fmax.reduce(values, 0))
+        reduced[:] = np.fmax(np.where(counts > 0, reduced, np.nan), np.fmax.reduce(values, 0))
     else:
         last = values[len(values) - 1 - seen[::-1].argmax(0), np.arange(values.shape[1])]
-        total[0] = np.where(seen.any(0), last, total[0])
-    total[1] += seen.sum(0)
+        reduced[:] = np.where(seen.any(0), last, reduced)
+    counts += seen.sum(0)

@@ -11,6 +11,8 @@ from jaxcp.cli.reading.options import ReadOptions
 
 SAMPLE_LINES = 200
 _SEPARATORS = "\t;|,"  # the comma last, since it may be a decimal mark
+_NO_SEPARATOR = "\x1f"  # for a single column: a control character that text does not hold
+_ROWS_SHOWING_KINDS = 20  # the sample's last rows tell which columns hold values
 MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Loose on purpose: it only has to tell a number or a date from a name.
 _VALUE = re.compile(rf"(?=.*\d)([\d\s.,:/+\-−'’()%$€£¥]|(?<=\d)[etzqw]|[ap]m\b|{MONTH_NAME})+|[+-]?inf", re.I)
@@ -137,13 +139,13 @@ def _find_separator(sample: list[str]) -> str:
         is_data = any(_VALUE.fullmatch(cell.strip()) for cell in below.split(","))
         return "," if found[0] not in unquoted[header] and is_data else found[0]
     is_one_column = "," not in "".join(unquoted[:1]) and all(map(_ONE_DECIMAL_COMMA.fullmatch, unquoted[1:]))
-    return found[0] if found and not (found == [","] and is_one_column) else "\x1f"
+    return found[0] if found and not (found == [","] and is_one_column) else _NO_SEPARATOR
 
 
 def _find_header(rows: dict[int, list[str]], options: ReadOptions) -> int:
     """The line with the most words above the columns of numbers or dates; 0 if data comes first."""
     missing = set(options.missing_words)
-    lower = list(rows.values())[len(rows) // 2 :][-20:]
+    lower = list(rows.values())[len(rows) // 2 :][-_ROWS_SHOWING_KINDS:]
     columns = itertools.zip_longest(*lower, fillvalue="")
     kinds = [
         [bool(_VALUE.fullmatch(cell)) for cell in column if cell.lower() not in missing] for column in columns

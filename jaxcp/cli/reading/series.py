@@ -15,6 +15,7 @@ from jaxcp.cli.reading.sources import Block
 from jaxcp.cli.reading.table import convert, naming_file, open_table
 from jaxcp.cli.reading.times import as_times, looks_like_dates, time_order
 
+_COLUMNS_SEARCHED_FOR_DATES = 20
 _TIME_NAME = re.compile(r"(time(stamp)?|date(time)?|year|quarter|month|week|day|period|t)(\b|_)", re.I)
 
 
@@ -61,7 +62,7 @@ def _guess_time(block: Block, names: list[str], options: ReadOptions) -> str | N
     """The first column of dates; else a first column that counts the rows, or one named for time that moves one way."""
     if block.cells.width == 1:
         return None
-    for name in names[:20]:
+    for name in names[:_COLUMNS_SEARCHED_FOR_DATES]:
         if looks_like_dates(block.cells.get_column(name), options):
             return name
     for name in names:

@@ -9,7 +9,7 @@ import re
 import sys
 from collections.abc import Iterable, Iterator
 from pathlib import Path
-from typing import Any, BinaryIO, NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import numpy as np
 import polars as pl
@@ -18,8 +18,13 @@ from tqdm import tqdm
 from jaxcp.cli.reading import layout
 from jaxcp.cli.reading.options import ReadOptions
 
+EXACT_INTEGERS = 2**53  # float64 holds every whole number below this
 _BLOCK_CHARACTERS = 2**25
 _BLOCK_CELLS = 2**23
+_ROW_OVERHEAD = 64  # in characters; a short row costs more than its text
+_PARQUET_MAGIC = b"PAR1"
+_EXCEL_MAGICS = (b"PK\x03\x04", b"\xd0\xcf\x11\xe0")  # .xlsx and .xls
+_PROGRESS_DELAY = 2  # seconds
 _SUMMARY_ROW = re.compile(r'\s*"?(grand total|totals?|sum|mean|average)\s*:?"?\s*($|[,;|\t\x1f])', re.I)
 
 
@@ -35,11 +40,11 @@ def read_blocks(path: str, options: ReadOptions) -> Iterator[Block]:
     """The rows of a file, or of standard input for `-`. The first bytes tell the format."""
     with contextlib.nullcontext(sys.stdin.buffer) if path == "-" else open(path, "rb") as file:
         magic = file.peek(8)[:4]  # type: ignore[union-attr]
-        if magic == b"PAR1":
+        if magic == _PARQUET_MAGIC:
             yield from _parquet_blocks(
                 Path(path) if file.seekable() and path != "-" else io.BytesIO(file.read())
             )
-        elif magic in (b"PK\x03\x04", b"\xd0\xcf\x11\xe0"):
+        elif magic in _EXCEL_MAGICS:
             yield from _text_blocks(_sheet_lines(file, options.sheet), options, ",")
         else:
             size = Path(path).stat().st_size if path != "-" else None
@@ -52,7 +57,13 @@ def _lines(file: BinaryIO, encoding: str, size: int | None) -> Iterator[str]:
     except LookupError:
         raise ValueError(f"--encoding must name a text encoding, such as cp1252; got {encoding!r}") from None
     with tqdm(
-        total=size, desc="reading", unit="B", unit_scale=True, delay=2, mininterval=1, leave=False
+        total=size,
+        desc="reading",
+        unit="B",
+        unit_scale=True,
+        delay=_PROGRESS_DELAY,
+        mininterval=1,
+        leave=False,
     ) as bar:
         try:
             for line in io.TextIOWrapper(file, encoding=encoding):
@@ -82,7 +93,7 @@ def _text_blocks(lines: Iterator[str], options: ReadOptions, separator: str | No
             yield _parse(held, found)
             held, size = [], 0
         held.append(row if row.width == len(found.names) else _fitted(row, found))
-        size += len(row.text) + 64  # a short row costs more than its text
+        size += len(row.text) + _ROW_OVERHEAD
     if _SUMMARY_ROW.match(held[-1].text) and not any(_SUMMARY_ROW.match(row.text) for row in held[:1]):
         raise ValueError(f"line {held[-1].line} looks like a summary of the rows above it; remove it")
     yield _parse(held, found)
@@ -112,14 +123,16 @@ def _parse(rows: Iterable[layout.Record], found: layout.Layout) -> Block:
     return Block(cells, np.array(lines), found.separator)
 
 
-def _parquet_blocks(source: Any) -> Iterator[Block]:
+def _parquet_blocks(source: Path | io.BytesIO) -> Iterator[Block]:
     try:
         table = pl.scan_parquet(source, glob=False)
         height, width = table.select(pl.len()).collect().item(), len(table.collect_schema())
         if not height:
             raise ValueError("it has no rows")
         step = max(1, _BLOCK_CELLS // width)
-        for start in tqdm(range(0, height, step), desc="reading", unit="block", delay=2, leave=False):
+        for start in tqdm(
+            range(0, height, step), desc="reading", unit="block", delay=_PROGRESS_DELAY, leave=False
+        ):
             cells = table.slice(start, step).collect()
             yield Block(cells, np.arange(start, start + cells.height) + 1)
     except (pl.exceptions.PolarsError, pl.exceptions.PanicException) as error:
@@ -142,7 +155,7 @@ def _sheet_lines(file: BinaryIO, sheet: str | None) -> Iterator[str]:
         raise ValueError(f"it is damaged, cut short or not an Excel workbook: {error}") from None
     text = io.StringIO(newline=None)
     whole = (
-        [int(c) if isinstance(c, float) and c.is_integer() and abs(c) < 2**53 else c for c in row]
+        [int(c) if isinstance(c, float) and c.is_integer() and abs(c) < EXACT_INTEGERS else c for c in row]
         for row in rows
     )
     csv.writer(text, lineterminator="\n").writerows(whole)

@@ -8,7 +8,7 @@ import polars as pl
 from jaxcp.cli.reading.layout import MONTH_NAME
 from jaxcp.cli.reading.numbers import NumberReader, tidy
 from jaxcp.cli.reading.options import ReadOptions
-from jaxcp.cli.reading.sources import Block
+from jaxcp.cli.reading.sources import EXACT_INTEGERS, Block
 from jaxcp.facade import frames
 
 # Text is first reduced to words and numbers with single dashes between them. Each format has a pattern,
@@ -31,6 +31,7 @@ _DATES = {
     "%b-%y": f"{_NAME}-{_SHORT}",
 }
 _CLOCK = r"(?:[\st,]+(\d\d?):(\d\d)(?::(\d\d(?:[.,]\d+)?))?\s*([ap]m)?\s*(?:z|utc|gmt)?(?:([+-])(\d\d):?(\d\d)?)?)$"
+_CELLS_SAMPLED = 50
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+"
 
 
@@ -44,7 +45,7 @@ def as_times(column: pl.Series, lines: np.ndarray, options: ReadOptions) -> pl.S
             return dates.cast(pl.Date) if (dates.dt.truncate("1d") == dates).all() else dates
         (column,) = NumberReader(options).convert(Block(text.to_frame(), lines), [text.name])
     _check_whole(column, column, lines, "times")
-    is_whole = column.dtype.is_float() and (column % 1 == 0).all() and (column.abs() < 2**53).all()
+    is_whole = column.dtype.is_float() and (column % 1 == 0).all() and (column.abs() < EXACT_INTEGERS).all()
     return column.cast(pl.Int64) if is_whole else column
 
 
@@ -52,7 +53,7 @@ def looks_like_dates(column: pl.Series, options: ReadOptions) -> bool:
     """Whether most of a column's first cells are dates."""
     if column.dtype != pl.String:
         return column.dtype in (pl.Date, pl.Datetime)
-    text = tidy(column.head(50), options)
+    text = tidy(column.head(_CELLS_SAMPLED), options)
     return bool(text.count()) and any(2 * dates.count() > text.count() for dates in _readings(text).values())
 
 

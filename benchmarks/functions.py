@@ -17,6 +17,7 @@ LINEAR, QUADRATIC, HEAVY = (2048, 200, 10**6), (256, 200, 4000), (16, 200, 4000)
 FUNCTIONS = {
     "sd": (jaxcp.sd, LINEAR),
     "mad": (jaxcp.mad, LINEAR),
+    "noise_sd": (jaxcp.noise_sd, LINEAR),
     "best_split": (jaxcp.best_split, LINEAR),
     "best_split, linear": (partial(jaxcp.best_split, cost="linear"), LINEAR),
     "split_gains": (jaxcp.split_gains, LINEAR),

@@ -43,20 +43,28 @@ def numba_locations(y):
 
 def best_split(n):
     y, on_device = batch(n, POINTS // n)
-    columns = np.ascontiguousarray(y.T, np.float64)
     specs = np.array([(0, t, n) for t in range(3, n - 2)])
 
-    def skchange():
-        scorer = CUSUM().fit(columns)
-        return scorer.evaluate(scorer.precompute(columns), specs).argmax(0) + 3
+    def skchange(groups):
+        scorers = ((CUSUM().fit(columns), columns) for columns in groups)
+        return np.concatenate(
+            [s.evaluate(s.precompute(columns), specs).argmax(0) + 3 for s, columns in scorers]
+        )
+
+    def in_groups(size):
+        """skchange is fastest on as many series at a time as its arrays leave in the cache."""
+        groups = [np.ascontiguousarray(y[at : at + size].T, np.float64) for at in range(0, len(y), size)]
+        return timed(lambda: skchange(groups), 0.5)
 
     ours = timed(lambda: jaxcp.best_split(on_device))
-    theirs = timed(skchange)
+    theirs = min(
+        map(in_groups, (32, 64, 128, 256, 512, 1024, 2048, len(y))), key=lambda timing: timing.seconds
+    )
     loop = timed(lambda: numba_locations(y))
     assert_mostly_equal(ours.result.location, theirs.result)
     assert_mostly_equal(ours.result.location, loop.result[0])
-    yield Row(f"`best_split`, batch, n = {n:,}", "skchange `CUSUM`", ours, theirs, y.size, "point", 10)
-    yield Row("the same", "a Numba loop", ours, loop, y.size, "point", goal=2)
+    yield Row(f"`best_split`, batch, n = {n:,}", "skchange `CUSUM`", ours, theirs, y.size, "point")
+    yield Row("the same", "a Numba loop", ours, loop, y.size, "point")
 
 
 def robin(n):
@@ -68,7 +76,7 @@ def robin(n):
 
     ours, theirs = timed(lambda: jaxcp.robin(on_device)), timed(numpy)
     np.testing.assert_allclose(ours.result.statistic, theirs.result, rtol=1e-3)
-    yield Row(f"`robin`, batch, n = {n:,}", "vectorised NumPy", ours, theirs, y.size, "point", 1.5, 4)
+    yield Row(f"`robin`, batch, n = {n:,}", "vectorised NumPy", ours, theirs, y.size, "point")
 
 
 def permutation_test():
@@ -91,10 +99,8 @@ def permutation_test():
     np.testing.assert_allclose(many.result.p_value[:20], [scipy_p_value(row) for row in y[:20]], atol=0.03)
     np.testing.assert_allclose(one.result.p_value, theirs.result, atol=0.03)
     scaled = theirs._replace(seconds=theirs.seconds * len(y))
-    yield Row(
-        "`permutation_test`, batch, n = 100, B = 9,999", "SciPy", many, scaled, len(y), "series", 100, 200
-    )
-    yield Row("the same, one series", "SciPy", one, theirs, 1, "series", 2, 20)
+    yield Row("`permutation_test`, batch, n = 100, B = 9,999", "SciPy", many, scaled, len(y), "series")
+    yield Row("the same, one series", "SciPy", one, theirs, 1, "series")
 
 
 def rows(options):

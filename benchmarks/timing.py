@@ -43,17 +43,12 @@ class Row(NamedTuple):
     theirs: Timing
     count: float
     item: str
-    must: float | None = None
-    goal: float | None = None
 
-    HEADER = "| work | jaxcp | peer | its time | ratio | must reach | goal | compile |\n" + "| --- " * 8 + "|"
+    HEADER = "| work | jaxcp | peer | its time | ratio | compile |\n" + "| --- " * 6 + "|"
 
     def __str__(self):
         ratio = self.theirs.seconds / self.ours.seconds
         ours, theirs = (f"{duration(t.seconds / self.count)}/{self.item}" for t in (self.ours, self.theirs))
-        must, goal = (
-            f"{t:g}×{'' if ratio >= t else ' (missed)'}" if t else "" for t in (self.must, self.goal)
-        )
         compiling = max(self.ours.first - self.ours.seconds, 0)
         compiling = f"{compiling:.1f} s" if compiling >= 0.05 else ""
-        return f"| {self.work} | {ours} | {self.peer} | {theirs} | **{ratio:.3g}×** | {must} | {goal} | {compiling} |"
+        return f"| {self.work} | {ours} | {self.peer} | {theirs} | **{ratio:.3g}×** | {compiling} |"

@@ -8,6 +8,7 @@ from unittest import mock
 
 import jax
 import numpy as np
+import pytest
 
 KEY = jax.random.key(0)
 REFERENCE = Path(__file__).parent / "reference"
@@ -80,3 +81,8 @@ def compiler_optimising(is_on):
     finally:
         jax.config.update("jax_disable_most_optimizations", was_off)
         jax.clear_caches()
+
+
+def quick_and_slow(names, *quick):
+    """Parameters of which only some are in the quick tier."""
+    return [pytest.param(name, marks=() if name in quick else pytest.mark.slow) for name in names]

@@ -7,7 +7,7 @@ from scipy import stats
 import jaxcp
 from jaxcp import locations, models, online
 from tests import enumeration as exact
-from tests.helpers import KEY, reference, steps
+from tests.helpers import KEY, quick_and_slow, reference, steps
 
 N = 9
 Y, OTHER = steps(0, [4, 5], [0, 4]), steps(1, [4, 5], [2, -1])
@@ -84,7 +84,7 @@ def rising_hazard(length):
     return 0.6 * length / (length + 4)
 
 
-@pytest.mark.parametrize("name", MODELS)
+@pytest.mark.parametrize("name", quick_and_slow(MODELS, "normal", "poisson", "regression"))
 def test_every_model_matches_enumeration(name):
     x, model, segment, covariates = MODELS[name]
     masks, probability, evidence = exact.enumerate_posterior(segment, N, rising_hazard)
@@ -113,6 +113,7 @@ def test_draws_follow_the_posterior():
 
 
 @pytest.mark.parametrize("name", reference("bocd.json"))
+@pytest.mark.slow
 def test_matches_the_reference(name, request):
     case = reference("bocd.json")[name]
     if name == "nile":
@@ -131,20 +132,24 @@ def test_matches_the_reference(name, request):
         assert locations(posterior.is_change) == case["most_probable_changes"]
 
 
+@pytest.mark.slow
 def test_the_nile_at_any_scale(nile):
     assert locations(jaxcp.changepoint_posterior(nile * [[1], [1e-9], [1e9]]).is_change) == [[28]] * 3
 
 
+@pytest.mark.slow
 def test_blips_in_tied_data_do_not_alarm_but_steps_do():
     blips = np.random.default_rng(0).random((40, 200)) < np.repeat([0.01, 0.03, 0.1, 0.3], 10)[:, None]
     assert jaxcp.bocd(blips[blips.any(1)]).is_alarm.sum() < 0.01 * blips.sum()
     assert locations(jaxcp.bocd([0] * 14 + [1] * 16).is_change) == [14]
 
 
+@pytest.mark.slow
 def test_change_prob_peaks_at_the_change():
     assert jaxcp.changepoint_posterior(steps(0, [80, 80], [0, 5])).change_prob.argmax() == 80
 
 
+@pytest.mark.slow
 def test_stages_and_the_full_posterior_agree():
     x = np.stack([steps(seed, [150, 150], [0, 4]) for seed in range(120)])
     staged, whole = jaxcp.bocd(x), jaxcp.bocd(x[:2], return_posterior=True)
@@ -153,6 +158,7 @@ def test_stages_and_the_full_posterior_agree():
     np.testing.assert_allclose(whole.run_length_posterior.sum(1), 1, atol=1e-4)
 
 
+@pytest.mark.slow
 def test_a_regime_longer_than_the_cap_raises_no_false_alarm():
     x = steps(3, [900, 100], [0, 8])
     full, capped = (jaxcp.bocd(x, hazard=0.001, max_run_length=cap) for cap in (None, 20))
@@ -161,12 +167,14 @@ def test_a_regime_longer_than_the_cap_raises_no_false_alarm():
     np.testing.assert_allclose(capped.cp_prob, full.cp_prob, atol=0.02)
 
 
+@pytest.mark.slow
 def test_memory_is_linear():
     compiled = jax.jit(jaxcp.bocd).lower(jnp.zeros(4000)).compile()
     assert compiled.memory_analysis().temp_size_in_bytes < 200 * 4000
 
 
 @pytest.mark.parametrize("cap", [None, 30])
+@pytest.mark.slow
 def test_gradients_match_differences_beside_an_invalid_series(cap):
     x = np.stack([steps(0, [150, 150], [0, 3]), np.full(300, np.inf)])
     x[0, 5] = np.nan
@@ -194,6 +202,7 @@ def from_the_prior(count, n, hazard, kappa0):
     )
 
 
+@pytest.mark.slow
 def test_a_pooled_fit_recovers_the_truth():
     x = from_the_prior(40, 100, 0.1, 0.1)
     x[0] = np.inf
@@ -218,6 +227,7 @@ def test_fits_of_single_series_can_be_used_and_do_not_invent_changes():
     )
 
 
+@pytest.mark.slow
 def test_default_priors_of_the_other_models_find_plain_changes():
     rng = np.random.default_rng(0)
     bend = np.r_[np.arange(40), 40 - np.arange(40)] + 0.5 * rng.standard_normal(80)

@@ -51,6 +51,7 @@ run = partial(
 )
 
 
+@pytest.mark.slow
 def test_two_processes_give_the_result_of_one(tmp_path):
     with socket.socket() as free:
         free.bind(("127.0.0.1", 0))
@@ -165,6 +166,7 @@ def test_a_renamed_trial_resumes_but_another_generator_does_not(tmp_path):
         assert_refused(partial(run, KEY), tmp_path / "c", "results differ")
 
 
+@pytest.mark.slow
 def test_an_edit_to_a_later_noise_is_refused(tmp_path):
     def heavy_tails(key, shape):
         return noise.student_t(3.01)(key, shape)
@@ -184,6 +186,7 @@ def test_an_extended_sweep_equals_an_unbroken_one(batched, tmp_path):
     assert_refused(partial(sweep, num_reps=999), tmp_path / "c", "can grow, but not fall")
 
 
+@pytest.mark.slow
 def test_an_extended_comparison_equals_an_unbroken_one(tmp_path):
     for counts in ({}, {"num_reps": 2500}, {"num_reps": 3000, "num_nulls": 3000}):
         extended = released_runs.comparison(**counts, checkpoint=tmp_path / "c")
@@ -195,6 +198,7 @@ def stored(tmp_path):
     return lambda name: shutil.copy(REFERENCE.parent / "stored" / name, tmp_path / name)
 
 
+@pytest.mark.slow
 def test_released_checkpoints_resume_and_extend(stored):
     for name, call, more in (
         ("checkpoint_v1.npz", partial(run, KEY, num_reps=100), 150),
@@ -205,6 +209,7 @@ def test_released_checkpoints_resume_and_extend(stored):
         assert_same_rows(call(checkpoint=stored(name), num_reps=more), call(num_reps=more))
 
 
+@pytest.mark.slow
 def test_released_checkpoints_notice_edits_to_later_cells(stored):
     def heavy_tails(key, shape):
         return noise.student_t(4)(key, shape)
@@ -216,6 +221,7 @@ def test_released_checkpoints_notice_edits_to_later_cells(stored):
     )
 
 
+@pytest.mark.slow
 def test_a_corrected_default_is_not_mixed_in_and_the_totals_can_be_read(stored):
     path = stored("costs_checkpoint_v1.npz")
     assert_refused(released_runs.costs, path, "'linear'.*changelog")

@@ -142,6 +142,7 @@ def test_reducing_across_blocks(tmp_path, monkeypatch, how):
         np.testing.assert_allclose(reduced["x"], table.groupby("lot").x.agg(how))
 
 
+@pytest.mark.slow
 def test_the_real_tables(jaxcp, data):
     assert "At 1899 (95% interval" in (
         printed := jaxcp("detect", data / "tcpd/nile.csv", "--time", "time")[1]

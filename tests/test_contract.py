@@ -17,7 +17,7 @@ from jax.sharding import AxisType, PartitionSpec
 
 import jaxcp
 from tests.contract_cases import CASES, NOT_OF_A_SERIES
-from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, no_compiling, steps
+from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, no_compiling, quick_and_slow, steps
 
 N = 48
 # Multiples of 1/256, so that adding a large offset rounds nothing.
@@ -25,7 +25,7 @@ BATCH = np.stack([np.round(steps(seed, [30, 18], [0, 3]) * 256) / 256 for seed i
 LOCATIONS = ("location", "onset")
 
 
-@pytest.fixture(params=CASES, scope="module")
+@pytest.fixture(params=quick_and_slow(CASES, "bic", "noise_sd", "online.focus"), scope="module")
 def case(request):
     # These tests compile hundreds of programs and run each once.
     with compiler_optimising(False):

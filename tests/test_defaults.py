@@ -21,6 +21,7 @@ from tests.helpers import KEY, steps
     [("linear", ()), ("meanvar", ()), (costs.Channels(), (20,)), (costs.Channels("meanvar"), (4,))],
     ids=["linear", "meanvar", "20 channels", "4 channels of meanvar"],
 )
+@pytest.mark.slow
 def test_bic_alarms_about_as_rarely_under_any_cost(cost, channels):
     rng = np.random.default_rng(1)
     y = rng.standard_normal((2000, *channels, 100)) * 10 ** rng.uniform(-3, 3, (2000, *channels, 1))
@@ -85,6 +86,7 @@ def test_a_fit_needs_to_know_a_model_s_priors():
     assert not jaxcp.sample_segmentation(KEY, -waits, model=Exponential()).valid
 
 
+@pytest.mark.slow
 def test_the_posterior_s_prior_covers_the_levels():
     stairs = np.stack([steps(seed, [10] * 15, 3.3 * np.arange(15)) for seed in range(20)])
     spiked = np.where(np.arange(150) == 75, 1e5, stairs)
@@ -99,6 +101,7 @@ def test_the_posterior_s_prior_covers_the_levels():
     assert jaxcp.sample_segmentation(KEY, stairs).is_change.sum(-1).mean() == pytest.approx(14, abs=1)
 
 
+@pytest.mark.slow
 def test_a_batch_draws_as_a_map_over_split_keys():
     y = steps(0, [10, 10], [0, 2])
     draw = partial(jaxcp.sample_segmentation, hazard=0.3, kappa0=1.0)
@@ -128,6 +131,7 @@ def test_noise_sd_ignores_changes_trends_outliers_and_ties():
     np.testing.assert_allclose(jaxcp.noise_sd(np.stack(series)), sds, rtol=0.07)
 
 
+@pytest.mark.slow
 def test_the_suggested_penalty_finds_a_staircase():
     stairs = np.stack([steps(seed, [10] * 15, 3.3 * np.arange(15)) for seed in range(20)])
     found = jaxcp.segment(stairs, penalty=2 * np.log(150) * jaxcp.noise_sd(stairs) ** 2)

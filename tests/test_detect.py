@@ -19,6 +19,7 @@ def share(batch, holds):
 
 
 @pytest.mark.parametrize("n", [30, 100])
+@pytest.mark.slow
 def test_false_alarms_of_the_gate(n):
     """benchmarks/accuracy.py measures `detect` itself, on more series and at n = 1,000."""
     for name, (promise, draw) in NOISES.items():
@@ -28,6 +29,7 @@ def test_false_alarms_of_the_gate(n):
             assert rate <= promise + 0.025, name
 
 
+@pytest.mark.slow
 def test_bootstrap_test_holds_its_level_and_has_power():
     test = jax.jit(jax.vmap(lambda key, y: jaxcp.bootstrap_test(key, y, num_resamples=39).detected))
     keys, rng = jax.random.split(KEY, 1000), np.random.default_rng(0)
@@ -54,12 +56,14 @@ def test_unit_offset_and_missing_values():
         assert [detect(STEP[:n]).changepoints for n in (150, 177, 199)] == [[100]] * 3
 
 
+@pytest.mark.slow
 def test_a_very_long_series():
     np.testing.assert_allclose(
         detect(steps(0, [90_000, 40, 50_001], [0, 4, 0])).changepoints, [90_000, 90_040], atol=2
     )
 
 
+@pytest.mark.slow
 def test_power_and_intervals():
     reports = [detect(steps(seed, [50, 50], [0, 1]), seed=seed) for seed in range(400)]
     found = [report for report in reports if report.verdict == "change"]
@@ -71,6 +75,7 @@ def test_power_and_intervals():
     )
 
 
+@pytest.mark.slow
 def test_five_steps_are_all_placed():
     batch = [
         steps(seed, [60] * 6, [0, 3, 0, 3, 0, 3] if seed % 2 else [0, 3, 6, 9, 12, 15]) for seed in range(100)
@@ -79,6 +84,7 @@ def test_five_steps_are_all_placed():
 
 
 @pytest.mark.parametrize(("n", "rise"), [(30, 5), (100, 5), (100, 50), (500, 5)])
+@pytest.mark.slow
 def test_a_trend_is_not_a_staircase(n, rise):
     verdicts = [
         detect(steps(seed, [n], [0]) + np.linspace(0, rise, n), seed=seed).verdict for seed in range(100)
@@ -143,6 +149,7 @@ def test_a_bend_is_described_by_its_slopes():
     assert "the slope went from" in str(report)
 
 
+@pytest.mark.slow
 def test_real_series(data, nile):
     assert detect(pd.Series(nile, range(1871, 1971))).labels == [1899]
     assert detect(pd.read_csv(data / "indpensim/batch_end.csv").X_offline).changepoints == [90]
@@ -191,6 +198,7 @@ def test_screen_sorts_groups_and_finds(tmp_path):
     assert len(report.plot(tmp_path / "screen.png").axes) == 3
 
 
+@pytest.mark.slow
 def test_screen_holds_its_family_wise_rate():
     rng = np.random.default_rng(0)
     tables = (NOISES["AR(1), φ = 0.6"][1](rng, (20, 100)).T for _ in range(60))

@@ -21,12 +21,14 @@ PAGES = [
 
 
 @pytest.mark.parametrize("example", EXAMPLES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_example(example, capsys):
     runpy.run_path(str(example))  # each checks its own result
     assert capsys.readouterr().out
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda path: path.stem)
+@pytest.mark.slow
 def test_page(page, tmp_path, monkeypatch, capsys):
     """A page's blocks run in order, and each `print(...)  # text` prints that text."""
     monkeypatch.chdir(tmp_path)

@@ -57,6 +57,7 @@ def largest(y):
     return jnp.max(y, -1)
 
 
+@pytest.mark.slow
 def test_threshold_and_its_error_match_a_closed_form():
     keys = jax.random.split(KEY, 300)
     found = jax.vmap(lambda key: jaxcp.calibrate(key, largest, jax.random.normal, 10, num_samples=2000))(keys)

@@ -144,6 +144,7 @@ def test_focus_says_when_it_is_full():
     assert np.argmax(online.run(detector, np.arange(20.0))[1].overflowed) == 8
 
 
+@pytest.mark.slow
 def test_ten_million_points_stay_accurate():
     """After 10⁷ points around 1,000, each statistic is what float64 gives from the data."""
     x = (1000 + np.random.default_rng(0).standard_normal(10**7)).astype("float32")
@@ -185,6 +186,7 @@ def test_ten_million_points_stay_accurate():
     ],
     ids=["bocd", "cusum", "focus", "poisson"],
 )
+@pytest.mark.slow
 def test_the_calibrated_time_between_false_alarms(detector, source, fresh):
     found = online.calibrate(KEY, detector, 200, noise=source)
     alarms = online.run(

@@ -27,6 +27,7 @@ def p_values(y):
 
 @pytest.mark.parametrize("kind", ["gaussian", "cauchy", "binary"])
 @pytest.mark.parametrize("n", [8, 1000])
+@pytest.mark.slow
 def test_holds_its_level(n, kind):
     found = p_values(null_series(kind, (1000, 8, n)).astype("float32"))
     rate = found.detected.sum() / found.valid.sum()
@@ -57,6 +58,7 @@ def test_a_p_value_of_exactly_alpha_rejects():
     np.testing.assert_array_equal(shares, (np.arange(1000) / 1000).astype("float32"))
 
 
+@pytest.mark.slow
 def test_own_statistic_agrees_with_the_built_in_one():
     y = np.random.default_rng(1).integers(0, 3, (20, 30))
     for options in ({}, {"window": 12, "direction": "up"}):

@@ -23,6 +23,7 @@ class Squares(costs.Mean):
         return stats[2]
 
 
+@pytest.mark.slow
 def test_each_series_is_centred_by_itself_whatever_its_type():
     whole = np.round(100 * Y).astype("int64")
     spiked = np.where(np.arange(100) % 40 == 0, np.nan, Y + 1e12)
@@ -39,6 +40,7 @@ def test_each_series_is_centred_by_itself_whatever_its_type():
 
 
 @pytest.mark.parametrize("offset", [3e7, 1e8, 1e10])
+@pytest.mark.slow
 def test_a_series_that_came_rounded_is_not_valid(offset):
     rounded = np.stack([Y + offset, Y + offset + 100 * (np.arange(100) > 80)]).astype("float32")
     for search in (
@@ -62,6 +64,7 @@ def test_what_can_not_be_centred_is_not_valid():
     assert not jaxcp.bic(np.where(np.arange(100) < 60, 0.1 + 0.2, 0.3)).valid  # float64's own round-off
 
 
+@pytest.mark.slow
 def test_clean_and_smooth_series_stay_valid():
     time = np.linspace(-20, 20, 100)
     batch = np.stack([np.full(100, 5.0), np.full(100, 1e9), np.tanh(time), 1e6 + time, (time > 0) * 1e4])
@@ -69,6 +72,7 @@ def test_clean_and_smooth_series_stay_valid():
     assert segment(batch, num_changes=2).valid.all()
 
 
+@pytest.mark.slow
 def test_priors_move_with_the_centring():
     expected = float(jaxcp.bocd(Y, mu0=0.5).log_evidence)
     assert jaxcp.bocd(Y + 1e9, mu0=1e9 + 0.5).log_evidence == pytest.approx(expected, abs=1e-3)
@@ -93,6 +97,7 @@ STREAMS = {
 
 
 @pytest.mark.parametrize("name", STREAMS)
+@pytest.mark.slow
 def test_a_stream_at_a_known_level_is_right_or_not_valid(name):
     expected, detector = online.run(STREAMS[name](0.0), Y)[1], STREAMS[name](1e9 + 7)
     stream = Y + 1e9 + 7
@@ -149,6 +154,7 @@ def with_outliers(size):
     "options", [{"penalty": 11.4, "min_size": 2}, {"num_changes": 7, "min_size": 5}], ids=str
 )
 @pytest.mark.parametrize("cost", ["mean", Squares()], ids=["pruned", "quadratic"])
+@pytest.mark.slow
 def test_huge_outliers_leave_the_optimum(cost, options):
     search = partial(segment, cost=cost, **options)
     for call, size in ((jax.jit(search), -99_999), (search, -99_999), (search, 1e7)):
@@ -156,12 +162,14 @@ def test_huge_outliers_leave_the_optimum(cost, options):
         assert locations(call(batch).is_change) == [optimum(y, **options) for y in batch]
 
 
+@pytest.mark.slow
 def test_an_outlier_too_large_for_the_arithmetic_is_not_valid():
     batch = with_outliers(1e9)
     assert not jax.jit(partial(segment, penalty=11.4))(batch).valid.any()
     assert segment(batch, penalty=11.4).valid.all()
 
 
+@pytest.mark.slow
 def test_the_path_s_penalties_survive_a_huge_outlier():
     y = with_outliers(-99_999)[1]
     path = jax.jit(partial(jaxcp.segment_path, max_changes=5))(y)

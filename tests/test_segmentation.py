@@ -8,7 +8,7 @@ from scipy import special, stats
 
 import jaxcp
 from jaxcp import costs, locations, metrics, segment
-from tests.helpers import KEY, gpu_schedule, steps
+from tests.helpers import KEY, gpu_schedule, quick_and_slow, steps
 
 
 class Range(costs.Cost):
@@ -57,7 +57,7 @@ def short_series(name):
     )
 
 
-@pytest.mark.parametrize("name", COSTS)
+@pytest.mark.parametrize("name", quick_and_slow(COSTS, "mean", "meanvar", "own"))
 def test_every_cost_matches_brute_force(name):
     (cost, definition), batch = COSTS[name], short_series(name)
     options = [
@@ -80,6 +80,7 @@ def test_every_cost_matches_brute_force(name):
 
 
 @pytest.mark.parametrize("min_size", [1, 2, 7])
+@pytest.mark.slow
 def test_the_mean_cost_equals_ruptures_after_a_huge_step(min_size):
     batch = np.stack(
         [steps(seed, [100, 80, 120, 5, 95], [0, 1000, 1001, 1004, 1000]) for seed in range(20)]
@@ -96,6 +97,7 @@ def test_the_mean_cost_equals_ruptures_after_a_huge_step(min_size):
 
 
 @pytest.mark.parametrize("options", [{"penalty": 6.0}, {"num_changes": 4}])
+@pytest.mark.slow
 def test_prefix_sums_and_pruning_agree_on_hard_series(options):
     """The CPU starts with prefix sums and the GPU with pruning. Steps run from 1 to 10⁴ sd."""
     rng = np.random.default_rng(0)
@@ -110,6 +112,7 @@ def test_prefix_sums_and_pruning_agree_on_hard_series(options):
         np.testing.assert_array_equal(segment(batch, **options).is_change, expected)
 
 
+@pytest.mark.slow
 def test_pruning_equals_ruptures_on_series_too_long_for_prefix_sums():
     y = steps(0, [900, 800, 5, 800], [0, 1000, 1004, 1000]).astype("float32")
     peer = ruptures.KernelCPD("linear", min_size=3).fit(y.astype(float))
@@ -129,6 +132,7 @@ def test_jit_can_tell_costs_and_models_with_like_fields_apart():
         assert jax.tree.structure(a) != jax.tree.structure(b)
 
 
+@pytest.mark.slow
 def test_long_series():
     y = steps(0, [100_000, 50, 99_950], [1000, 1004, 1000])
     for search in (segment, jaxcp.seeded_segment):
@@ -137,6 +141,7 @@ def test_long_series():
         segment(np.zeros(300_000), cost="linear", penalty=1.0)
 
 
+@pytest.mark.slow
 def test_the_path_gives_the_penalised_answers():
     y = steps(0, [20] * 4, [0, 3, 1, 8])
     path = jaxcp.segment_path(y, max_changes=6)
@@ -146,6 +151,7 @@ def test_the_path_gives_the_penalised_answers():
         np.testing.assert_array_equal(segment(y, penalty=penalty).is_change, path.is_change[count])
 
 
+@pytest.mark.slow
 def test_single_change_functions_take_costs():
     y = steps(0, [80], [0]) * np.repeat([1, 6], 40)
     found = jaxcp.permutation_test(KEY, y, cost="variance", num_permutations=99)
@@ -154,6 +160,7 @@ def test_single_change_functions_take_costs():
     assert jaxcp.bootstrap_test(KEY, y, cost="variance", num_resamples=99).detected
 
 
+@pytest.mark.slow
 def test_zero_variance_and_ties():
     rng = np.random.default_rng(0)
     counts = np.r_[rng.poisson(20, 50), np.zeros(40), rng.poisson(20, 50)]

@@ -13,6 +13,8 @@ from jaxcp.study.indpensim import DETECTORS, Plant, case_study
 from jaxcp.study.report import write_report
 from tests.helpers import KEY, reference, run_command
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def study(tmp_path_factory):

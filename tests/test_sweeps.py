@@ -87,6 +87,7 @@ def test_long_runs_show_progress(capsys, monkeypatch):
     assert not printed.out
 
 
+@pytest.mark.slow
 def test_thresholds_and_power_match_the_reference():
     detectors = {"bic": jaxcp.bic, "robin": jaxcp.robin}
     detectors |= {f"windowed_{name}": partial(detector, window=20) for name, detector in detectors.items()}
@@ -113,6 +114,7 @@ class Found(NamedTuple):
 TAIL_MEANS = {"two": lambda y: Found(y[-2:].mean()), "three": lambda y: Found(y[-3:].mean())}
 
 
+@pytest.mark.slow
 def test_errors_match_the_scatter_over_keys_when_the_threshold_dominates():
     run = partial(jaxcp.compare, from_end=3, num_nulls=500, num_reps=2000, mesh=ONE)
     results = [run(jax.random.key(seed), TAIL_MEANS, GAUSSIAN, [5]) for seed in range(300)]
@@ -143,6 +145,7 @@ def test_detectors_with_a_key_and_their_own_decision():
     assert invalid["num_invalid"] == 8000
 
 
+@pytest.mark.slow
 def test_simulations_run_under_strict_promotion():
     source = noise.ar1(0.3, noise.contaminated())
 

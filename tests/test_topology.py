@@ -100,6 +100,7 @@ def collisions(values):
     return np.count_nonzero(ordered[1:] == ordered[:-1])
 
 
+@pytest.mark.slow
 def test_ten_million_structured_trees_collide_only_by_chance():
     low, high = (
         np.concatenate(lane) for lane in zip(*(jaxcp.topology_hash_lanes(*t) for t in structured_trees()))
@@ -194,6 +195,7 @@ def test_wrong_input():
         jaxcp.compute_topology_metrics(tracked(topology.tracker(burnin_iters=4), *stumps(ones)))
 
 
+@pytest.mark.slow
 def test_a_fitted_bartz_model():
     bartz = pytest.importorskip("bartz")
     rng = np.random.default_rng(0)

@@ -166,6 +166,7 @@ def bartz():
     return pytest.importorskip("bartz")
 
 
+@pytest.mark.slow
 def test_ten_trees_on_friedmans_function_mix_poorly_until_the_noise_hides_it(bartz):
     from benchmarks.mixing import FUNCTIONS, sources_of
 
@@ -180,6 +181,7 @@ def test_ten_trees_on_friedmans_function_mix_poorly_until_the_noise_hides_it(bar
             assert jaxcp.topology_report(source).verdict == verdict
 
 
+@pytest.mark.slow
 def test_a_bcf_model_fitted_and_loaded(bartz, tmp_path):
     rng = np.random.default_rng(0)
     x, treated = rng.random((100, 2), "float32"), (np.arange(100) % 2).astype("float32")

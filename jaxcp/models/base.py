@@ -14,7 +14,7 @@ from jaxtyping import PyTree
 from jaxcp import scales
 from jaxcp.base import checks, precision
 from jaxcp.base.pytrees import Pytree, withdraw_inherited
-from jaxcp.base.types import Numbers, Shape
+from jaxcp.base.types import Number, Numbers, Shape
 
 
 class Context(NamedTuple):
@@ -114,7 +114,7 @@ class Model(Pytree):
         )  # type: ignore[type-var]
 
     @property
-    def fitted_fields(self) -> dict[str, Array]:
+    def fitted_fields(self) -> dict[str, Number]:
         """The priors that `fit_bocd` may change."""
         return {name: getattr(self, name) for name in self.positive}
 

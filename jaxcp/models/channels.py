@@ -8,7 +8,7 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import PyTree
 
-from jaxcp.base.types import Numbers
+from jaxcp.base.types import Number, Numbers
 from jaxcp.models.base import Context, Model
 from jaxcp.models.normal import Normal
 
@@ -66,7 +66,7 @@ class Channels(Model):
         return dataclasses.replace(self, model=self.model.moved(steps))
 
     @property
-    def fitted_fields(self) -> dict[str, Array]:
+    def fitted_fields(self) -> dict[str, Number]:
         return self.model.fitted_fields
 
     @property

@@ -18,6 +18,7 @@ from jaxcp.models.base import Context, Model
 
 _FARTHEST = 1e15  # in prior sds; the square must fit a float32
 PUBLISHED_KAPPA0 = 1.0
+_PRIOR_REACH = 2  # the prior's sd over the levels' own, so that the farthest is no surprise
 _WIDEST_SPREAD = 1e5  # of the levels, in noise sds; a regression loses its digits under a vaguer prior
 
 
@@ -80,14 +81,15 @@ class GaussianModel(Model):
         return dataclasses.replace(model, kappa0=revised(1 / model._variance_of_levels(x), "kappa0"))  # type: ignore[call-arg]
 
     def _variance_of_levels(self, x: Array) -> Array:
-        """About `mu0`, in units of the noise's variance and at least 1. Running medians keep outliers out."""
+        """A prior variance that covers the levels, in units of the noise's. Running medians keep outliers out."""
         is_proper = checks.POSITIVE.holds(self.sd) & checks.FINITE.holds(self.mu0)
         mu0, sd = jnp.where(is_proper, self.mu0, 0), jnp.where(is_proper, self.sd, 1)
         x = at_least(scales.MEDIAN_WINDOW, x)
         is_whole = (x == x)[scales.MEDIAN_WINDOW - 1 :]  # missing values are at the end
         levels = (scales.running_medians(jnp.nan_to_num(x)) - mu0) / sd
         levels = jnp.where(is_whole, jnp.clip(levels, -_WIDEST_SPREAD, _WIDEST_SPREAD), 0)
-        return jnp.maximum(jnp.sum(levels**2) / jnp.maximum(is_whole.sum(), 1), 1)
+        mean_square = jnp.sum(levels**2) / jnp.maximum(is_whole.sum(), 1)
+        return 1 + _PRIOR_REACH**2 * jnp.maximum(mean_square - 1, 0)
 
     def resolves(self, x: Array) -> Array:
         return ~scales.is_too_coarse(x, self.sd)
@@ -101,8 +103,8 @@ class GaussianModel(Model):
         return dataclasses.replace(super().moved(steps), mu0=self.mu0 + steps["mu0"] * self.sd)
 
     @property
-    def fitted_fields(self) -> dict[str, Array]:
-        return {"mu0": jnp.asarray(self.mu0), **super().fitted_fields}
+    def fitted_fields(self) -> dict[str, Number]:
+        return {"mu0": self.mu0, **super().fitted_fields}
 
 
 class Normal(GaussianModel):
@@ -111,8 +113,8 @@ class Normal(GaussianModel):
     Attributes:
         mu0: The prior mean; by default the series' median.
         kappa0: How many points `mu0` is worth. By default 1 in `bocd`, `fit_bocd` and streams. In
-            `changepoint_posterior` and `sample_segmentation` it is the noise's variance over that of the
-            series' levels, and at most 1.
+            `changepoint_posterior` and `sample_segmentation` it is at most 1, and small enough for the
+            prior to be about twice as wide as the spread of the series' levels.
         alpha0: Half the number of points that the prior variance is worth.
         beta0: `alpha0` times the prior variance; by default that of the noise, from differences.
         rounding: A variance that every point adds, as rounding does. It keeps a run of ties from looking

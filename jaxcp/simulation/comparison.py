@@ -42,19 +42,21 @@ class Comparison(tables.Tabular):
         return self.rows, None
 
 
-class _Uncalibrated(NamedTuple):
+class Uncalibrated(NamedTuple):
+    """What `uncalibrated` returns."""
+
     detector: Detector
 
 
-def uncalibrated(detector: Detector) -> _Uncalibrated:
+def uncalibrated(detector: Detector) -> Uncalibrated:
     """Mark a detector for `compare` to score by its own `.detected`, with no threshold set for it."""
-    return _Uncalibrated(detector)
+    return Uncalibrated(detector)
 
 
 @entry_point
 def compare(
     key: Array,
-    detectors: Mapping[str, Detector | _Uncalibrated],
+    detectors: Mapping[str, Detector | Uncalibrated],
     noises: Mapping[str, Noise],
     lengths: Sequence[int],
     *,
@@ -195,17 +197,17 @@ class _Plan:
 
 
 def _unwrap(
-    detectors: Mapping[str, Detector | _Uncalibrated], noises: Mapping[str, Noise], null_noise: Noise | None
+    detectors: Mapping[str, Detector | Uncalibrated], noises: Mapping[str, Noise], null_noise: Noise | None
 ) -> tuple[list[Verdict], np.ndarray]:
     for name, functions in (("detectors", detectors), ("noises", noises)):
         if not isinstance(functions, Mapping) or not functions:
             raise ValueError(f"{name} must be a dict from names to functions, with at least one entry")
-    bare = {name: d.detector if isinstance(d, _Uncalibrated) else d for name, d in detectors.items()}
+    bare = {name: d.detector if isinstance(d, Uncalibrated) else d for name, d in detectors.items()}
     checks.check_callable("(y) or (key, y)", **{f"detectors[{name!r}]": d for name, d in bare.items()})
     checks.check_noise(**{f"noises[{name!r}]": noise for name, noise in noises.items()})
     if null_noise is not None:
         checks.check_noise(null_noise=null_noise)
-    is_calibrated = np.array([not isinstance(d, _Uncalibrated) for d in detectors.values()])
+    is_calibrated = np.array([not isinstance(d, Uncalibrated) for d in detectors.values()])
     return [Verdict(detector, _takes_key(detector)) for detector in bare.values()], is_calibrated
 
 

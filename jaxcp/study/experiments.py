@@ -13,7 +13,7 @@ from jax.tree_util import Partial
 from jaxcp import noise
 from jaxcp.base.tables import Cell, Row
 from jaxcp.scales import MAD_TO_SD, mad, sd
-from jaxcp.simulation.comparison import Comparison, _Uncalibrated, compare, uncalibrated
+from jaxcp.simulation.comparison import Comparison, Uncalibrated, compare, uncalibrated
 from jaxcp.simulation.sweep import sweep
 from jaxcp.simulation.trials import Detector
 from jaxcp.single.bootstrap import bootstrap_test
@@ -31,7 +31,7 @@ _QUICK_SHARE = 0.25
 _FEWEST_QUICK_REPS = 1000
 
 Tables = dict[str, list[Row]]
-Detectors = Mapping[str, Detector | _Uncalibrated]
+Detectors = Mapping[str, Detector | Uncalibrated]
 
 # A cold study is mostly compilation. So lengths are padded to two widths, and options are floats in
 # `Partial`s, which are traced: most experiments then run the same few programs.

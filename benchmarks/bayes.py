@@ -32,7 +32,7 @@ def batch(n, count):
     theirs = timed(lambda: [peer(n).batch_update(row) for row in x[:8].astype(float)])
     assert_agree(ours.result.cp_prob[0], x[0], n)
     theirs = theirs._replace(seconds=theirs.seconds * count / 8)
-    return Row(f"`bocd`, batch, n = {n:,}", "fast-bocpd", ours, theirs, count * n * n / 2, "cell", 20, 50)
+    return Row(f"`bocd`, batch, n = {n:,}", "fast-bocpd", ours, theirs, count * n * n / 2, "cell")
 
 
 def streams():
@@ -41,9 +41,7 @@ def streams():
     on_device, detector = jax.device_put(x), online.bocd(max_run_length=500, **PRIOR)
     ours, theirs = timed(lambda: online.run(detector, on_device)), timed(lambda: peer(500).batch_update(x))
     assert_agree(ours.result[1].cp_prob[:2000], x[:2000], 500)
-    yield Row(
-        "`online.bocd`, one stream of 10⁵, cap 500", "fast-bocpd", ours, theirs, len(x), "point", 10, 25
-    )
+    yield Row("`online.bocd`, one stream of 10⁵, cap 500", "fast-bocpd", ours, theirs, len(x), "point")
 
     state, model = ours.result[0], peer(500)
     model.batch_update(x[:1000])
@@ -57,7 +55,7 @@ def streams():
     np.testing.assert_allclose(
         2 * ours.result[1].statistic, theirs.result["stat"][:, 0], rtol=2e-3, atol=1e-3
     )
-    yield Row("`online.focus`, one stream of 10⁶", "focus-cpt", ours, theirs, len(x), "point", 2, 10)
+    yield Row("`online.focus`, one stream of 10⁶", "focus-cpt", ours, theirs, len(x), "point")
 
 
 def rows(options):

@@ -36,7 +36,5 @@ def rows(options):
             assert abs(float(row["power"]) - theirs) < 4.5 * error, (row, theirs)
     peer = "a NumPy loop" + ("" if options.study_share == 1 else f", scaled from {options.study_share:.0%}")
     loop = Timing(None, seconds, seconds)
-    yield Row(
-        f"`jaxcp study`, cold, {gigabytes:.2f} GB", peer, Timing(None, cold, cold), loop, 1, "run", 5, 15
-    )
+    yield Row(f"`jaxcp study`, cold, {gigabytes:.2f} GB", peer, Timing(None, cold, cold), loop, 1, "run")
     yield Row("the same, with its compilation cache", peer, Timing(None, cached, cached), loop, 1, "run")

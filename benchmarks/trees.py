@@ -32,8 +32,6 @@ def hashing(dtype):
         theirs,
         10**6,
         "tree",
-        0.7,
-        1,
     )
 
 
@@ -73,7 +71,7 @@ def metrics():
     ours = timed(lambda: jaxcp.compute_topology_metrics(history))
     theirs = timed(lambda: numpy_metrics(history))
     np.testing.assert_allclose([ours.result[name] for name in theirs.result], list(theirs.result.values()))
-    return Row("`compute_topology_metrics`, 4 × 2,000 × 250", "NumPy", ours, theirs, 1, "call", 2, 5)
+    return Row("`compute_topology_metrics`, 4 × 2,000 × 250", "NumPy", ours, theirs, 1, "call")
 
 
 def tracking():
@@ -108,7 +106,7 @@ def tracking():
     theirs = timed(lambda: run_sampler(sampler, keys))
     ours = timed(lambda: run_tracker(start, theirs.result[1]))
     work = f"the tracker, 200 trees: adds {ours.seconds / theirs.seconds:.1%}"
-    return Row(work, "a bartz step, 10,000 rows", ours, theirs, len(keys), "step", 33.4)
+    return Row(work, "a bartz step, 10,000 rows", ours, theirs, len(keys), "step")
 
 
 def rows(options):

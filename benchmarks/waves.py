@@ -47,5 +47,4 @@ def rows(options):
         theirs,
         1000,
         "wave",
-        20,
     )

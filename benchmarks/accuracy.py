@@ -1,4 +1,4 @@
-"""Measure the promised error rates: `python -m benchmarks.accuracy [detect] [power] [screen] [waves] [online]`."""
+"""Measure the error rates: `python -m benchmarks.accuracy [detect] [power] [screen] [waves] [geos] [online]`."""
 
 import json
 import os
@@ -13,7 +13,14 @@ import polars as pl
 import jaxcp
 from jaxcp import metrics, online
 from tests.null_series import NOISES
-from tests.simulated_waves import KINDS, clean_waves, random_splits, real_pre_period
+from tests.simulated_waves import (
+    KINDS,
+    clean_waves,
+    random_splits,
+    random_stretches,
+    real_pre_period,
+    with_largest_shocked,
+)
 
 KEY = jax.random.key(0)
 DATA = Path(os.environ["JAXCP_DATA"]) if os.environ.get("JAXCP_DATA") else None
@@ -101,7 +108,7 @@ def screen():
 def waves():
     """False alarms (%) over 2,000 waves of each kind, then power against steps of 2 and 3 sd."""
     show("cells × geos × periods", *KINDS, "2 sd", "3 sd")
-    for cells, geos, periods in ((14, 5, 10), (14, 1, 10), (4, 1, 12)):
+    for cells, geos, periods in ((14, 5, 10), (2, 10, 12), (14, 1, 10), (4, 1, 12), (2, 1, 20)):
         cell = np.arange(cells * geos) // geos
         step = (2 / geos) ** 0.5 * np.outer(cell == 1, np.arange(periods) >= periods // 2)
         clean = [clean_waves(kind, 2000, len(cell), periods, seed=1) for kind in KINDS]
@@ -125,6 +132,24 @@ def waves():
         )
 
 
+def geos():
+    """Alarms (%) on 1,000 real A/A halves: clean, and with three geos moving a cell's total by 10% halfway."""
+    if not DATA:
+        return
+    splits, halves = random_splits(real_pre_period(DATA), 1000, seed=2), np.arange(100) // 50
+    show("history + test days", "clean", "a fall", "a rise")
+    for earlier, days in ((0, 42), (14, 28), (0, 28), (21, 21), (0, 21), (28, 14), (0, 14), (35, 7)):
+        clean = random_stretches(splits, earlier + days, seed=2)
+        shocked = (
+            with_largest_shocked(clean, halves == 1, share, earlier + days // 2) for share in (0, -0.1, 0.1)
+        )
+        found = (
+            jaxcp.wave_test(KEY, y[..., earlier:], halves, history=y[..., :earlier], absent="shock")
+            for y in shocked
+        )
+        show(f"{earlier} + {days}", *(result.detected.mean() for result in found))
+
+
 def online_():
     """The mean time between false alarms on fresh noise, after calibrating to 500."""
     fresh = np.random.default_rng(1).standard_normal((8, 250_000))
@@ -137,7 +162,7 @@ def online_():
         show(name, f"{1 / online.run(tuned, fresh)[1].alarm.mean():.0f}")
 
 
-PARTS = {"detect": detect, "power": power, "screen": screen, "waves": waves, "online": online_}
+PARTS = {"detect": detect, "power": power, "screen": screen, "waves": waves, "geos": geos, "online": online_}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -81,7 +81,7 @@ def run_wave(path: str, options: ReadOptions, output: Output, assignment: str | 
     labels = list(dict.fromkeys([geo] if assignment else [geo, cell]))
     with naming_file(path):
         names, blocks = open_table(path, _expecting(options, *labels, period, outcome, *layout["spend"]))
-        has_window = layout["start"] or layout["end"]
+        has_window = layout["start"] and layout["end"]
         spend = layout["spend"] or [name for name in names if SPEND_NAME.match(name) and not has_window]
         table, lines = convert(
             blocks,

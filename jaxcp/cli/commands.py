@@ -169,8 +169,8 @@ def wave(
     cell: Annotated[str, _text("NAME", "The column of cells, here or in --assignment.")],
     assignment: Annotated[str | None, _text("FILE", "A table of each geo's cell.")] = None,
     control: Annotated[str | None, _text("VALUE", "The control cell; by default the first.")] = None,
-    start: Annotated[str | None, _text("P", "The first test period.")] = None,
-    end: Annotated[str | None, _text("P", "The last test period.")] = None,
+    start: Annotated[str | None, _text("P", "The first test period; by default that of the spend.")] = None,
+    end: Annotated[str | None, _text("P", "The last test period; by default that of the spend.")] = None,
     spend: Annotated[
         list[str] | None, _text("NAME", "Spend, which shows the test periods; by default spend or cost.")
     ] = None,
@@ -179,7 +179,7 @@ def wave(
     alpha: Alpha = 0.05,
     seed: Seed = 0,
 ) -> None:
-    """Check a geo experiment for a shock to some of its cells.
+    """Check a geo experiment for a shock to some of its cells, or to a few large geos.
 
     \b
     Example:

@@ -1,81 +1,70 @@
-"""Find the cells of a wave that a shock has hit."""
+"""Find the cells and geos of a wave that a shock has hit."""
 
-import math
 from functools import partial
 from typing import Any, Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array, lax
-from jax.scipy.special import gammaln
-from jaxtyping import ArrayLike, Float, Integer
+from jax import Array
+from jaxtyping import ArrayLike, Float, Int, Integer
 
-from jaxcp.backend.arithmetic import share_of
 from jaxcp.backend.batching import map_series, on_flat_batch, sharded_like
+from jaxcp.backend.entry import entry_point
 from jaxcp.backend.shuffles import permutations
 from jaxcp.base import checks
-from jaxcp.waves import nulls
-from jaxcp.waves.residuals import residuals
+from jaxcp.base.arrays import at_least
+from jaxcp.base.random import random_words, unit_interval
+from jaxcp.waves.absences import absences
+from jaxcp.waves.cells import CellTest, Draws, search_cells, time_can_reach
+from jaxcp.waves.geo_shocks import Cells
+from jaxcp.waves.geos import geo_shocks
+from jaxcp.waves.origins import from_origins
+from jaxcp.waves.regression import product
+from jaxcp.waves.relabelling import memberships, smallest_p_value
+from jaxcp.waves.residuals import FEWEST_OBSERVED, Residuals, masked_mean, residuals
+from jaxcp.waves.result import WaveTest, verdict
 from jaxcp.waves.shocks import describe_shocks
 
 FEWEST_PERIODS = 4
 MOST_PERIODS = 1000
-_WAVES_PER_GPU_STEP = 256
+_CELLS_SHARE = 0.9  # of alpha; single geos need little, since a shock that moves a total is far out
+_HEADROOM = 0.9  # a test's smallest p-value must be under this share of its level, or it would seldom reject
+_ABSENCES_SHARE = 0.25  # of the geos' level, where absences are tested
 
 
-class WaveTest(NamedTuple):
-    """The verdict on each wave. Fields with a cell's entries end in `[cells]` or `[cells, periods]`."""
-
-    p_value: Array
-    """For the whole wave."""
-    detected: Array
-    is_shocked: Array
-    """The cells that broke away, each tested among those not yet named."""
-    is_contrast: Array
-    """Whether the last break lies between the only two cells left. The later of the two is marked."""
-    cell_p_value: Array
-    """NaN for a cell that is not shocked, as `size` is."""
-    onset: Array
-    """The first shocked period; -1 for a cell that is not shocked, as `end` is."""
-    end: Array
-    """The first period after the shock; the number of periods if it lasts."""
-    size: Array
-    """The step in the cell's mean outcome, against the unshocked cells."""
-    is_contaminated: Array
-    """`[periods]`: those that any shock plausibly covers."""
-    deviation: Array
-    """`[cells, periods]`: each cell's mean outcome, less its level and what the unshocked cells share."""
-    by_relabelling: Array
-    """False where the design has too few geos for that, and periods were shuffled."""
-    valid: Array
-
-
+@entry_point
 def wave_test(
     key: Array,
     y: Float[ArrayLike, "*batch geos periods"],
     cell: Integer[ArrayLike, "*#batch geos"],
     *,
+    history: Float[ArrayLike, "*#batch geos earlier"] | None = None,
+    absent: Literal["skip", "shock"] = "skip",
     num_cells: int | None = None,
     alpha: ArrayLike = 0.05,
     num_permutations: int = 999,
     null: Literal["auto", "relabel", "time"] = "auto",
     max_breaks: int | None = None,
 ) -> WaveTest:
-    """Test whether any cell's outcome steps away from the others', at a false-alarm rate of `alpha` a wave.
+    """Test whether any cell, or a few large geos, step away from the rest, with `alpha` false alarms a wave.
 
     Args:
         key: A random key. The waves of a batch share their permutations.
-        y: The outcome in the test periods; NaN where a row is absent.
+        y: The outcome in the test periods; NaN where a row is absent. Don't centre it: a geo's level says how
+            much of its cell's total it is.
         cell: Each geo's cell, from 0. Geos must have been assigned at random.
+        history: The outcome before the test. It tells of each geo's noise, and its level may differ.
+        absent: `"skip"` ignores NaN. With `"shock"`, a large geo that stops reporting is a shock too, as it
+            is to a readout that sums the rows.
         num_cells: Needed only if `cell` is traced.
-        alpha: The chance of any alarm in a clean wave.
-        num_permutations: The smallest p-value is `1 / (num_permutations + 1)`.
-        null: `"relabel"` is exact whatever the geos' sizes, seasons and autocorrelation. `"time"` shuffles
+        alpha: The chance of any alarm in a clean wave. Cells get 90% of it, and geos the rest.
+        num_permutations: A cell's smallest p-value is about `1.1 / (num_permutations + 1)`.
+        null: `"relabel"` is exact whatever the geos' sizes, seasons and autocorrelation. `"time"` resamples
             periods, for designs in which relabelling could not reach `alpha` for some cell. `"auto"` chooses.
-        max_breaks: Stop after naming this many cells.
+        max_breaks: Stop after naming this many cells that moved as a whole.
     """
-    y, labels = checks.as_series(y), cell if isinstance(cell, Array) else np.asarray(cell)
+    (y, origin), labels = from_origins(y, "y"), cell if isinstance(cell, Array) else np.asarray(cell)
     if y.ndim < 2 or labels.dtype.kind not in "iu" or labels.shape[-1:] != y.shape[-2:-1]:
         raise ValueError(
             "y must be [..., geos, periods] and cell integers [..., geos]; "
@@ -96,166 +85,160 @@ def wave_test(
     )
     checks.PROBABILITY.check_scalar(alpha=alpha)
     checks.check_choice(("auto", "relabel", "time"), null=null)
+    checks.check_choice(("skip", "shock"), absent=absent)
     if null == "auto" and not any(isinstance(value, jax.core.Tracer) for value in (labels, alpha, y)):
         null = _known_choice(np.asarray(y), np.asarray(labels), num_cells or 0, float(alpha))  # type: ignore[arg-type]
+    waves = _Wave(y, origin, *_checked_history(history, y.shape), labels)  # type: ignore[arg-type]
     return _wave_test(
-        checks.as_key(key), y, labels, alpha, max_breaks or num_cells, num_cells, num_permutations, null
+        checks.as_key(key), waves, alpha, max_breaks or num_cells, num_cells, num_permutations, null, absent
     )
 
 
+class _Wave(NamedTuple):
+    """One wave or a batch. Outcomes are measured from each geo's origin."""
+
+    y: Float[Array, "*batch geos periods"]
+    origin: Float[Array, "*batch geos 1"]
+    history: Float[Array, "*batch geos earlier"] | None
+    history_origin: Float[Array, "*batch geos 1"] | None
+    cell: Int[Array, "*batch geos"]
+
+
+def _checked_history(history: ArrayLike | None, shape: tuple[int, ...]) -> tuple[Any, Any]:
+    if history is None:
+        return None, None
+    earlier, origin = from_origins(history, "history")
+    if earlier.shape[-2:-1] != shape[-2:-1]:
+        raise ValueError(
+            f"history must be [..., geos, periods] with y's {shape[-2]} geos; got {earlier.shape}"
+        )
+    checks.check_per_series(shape[:-2], history=jax.ShapeDtypeStruct(earlier.shape[:-2], float))
+    return (earlier, origin) if earlier.shape[-1] else (None, None)
+
+
 def _known_choice(y: np.ndarray, cell: np.ndarray, num_cells: int, alpha: float) -> Any:
-    """With nothing missing the choice is known before compiling, which halves that time."""
-    if cell.ndim > 1 or not y.size or not np.isfinite(y).all() or not np.ptp(y, axis=-1).all():
+    """If all waves have data for the same geos, the choice is known, and only one null need be compiled."""
+    if cell.ndim > 1 or not y.size:
         return "auto"
-    return "relabel" if _can_relabel(np.bincount(cell, minlength=num_cells), alpha) else "time"
+    is_seen = np.isfinite(y)
+    first = np.take_along_axis(y, is_seen.argmax(-1, keepdims=True), -1)
+    has_data = (is_seen.sum(-1) >= FEWEST_OBSERVED) & (is_seen & (y != first)).any(-1)
+    has_data = has_data.reshape(-1, len(cell))
+    if (has_data != has_data[0]).any():
+        return "auto"
+    floor = float(smallest_p_value(np.bincount(cell[has_data[0]], minlength=num_cells)))
+    return "relabel" if floor < _HEADROOM * alpha else "time"
 
 
-@jax.jit
-def _can_relabel(sizes: Array, alpha: Array) -> Array:
-    """Whether, for every cell, few enough relabellings keep its geos together in a cell of the same size."""
-    sizes, total = sizes.astype(float), sizes.sum().astype(float)
-    log_choices = gammaln(total + 1) - gammaln(sizes + 1) - gammaln(total - sizes + 1)
-    alike = (sizes[:, None] == sizes).sum(1)
-    return jnp.all((sizes == 0) | (jnp.log(alike) - log_choices < jnp.log(0.9 * alpha)))
-
-
-@partial(jax.jit, static_argnames=("num_cells", "num_permutations", "null"))
+@partial(jax.jit, static_argnames=("num_cells", "num_permutations", "null", "absent"))
 def _wave_test(
     key: Array,
-    y: Array,
-    cell: Array,
+    waves: _Wave,
     alpha: Array,
     max_breaks: Array,
     num_cells: int,
     num_permutations: int,
     null: str,
+    absent: str,
 ) -> WaveTest:
-    batch_shape, num_periods = y.shape[:-2], y.shape[-1]
-    y = jnp.pad(
-        y,
-        [(0, 0)] * len(batch_shape)
-        + [(0, max(2 - y.shape[-2], 0)), (0, max(FEWEST_PERIODS - num_periods, 0))],
-        constant_values=jnp.nan,
-    )
-    cell = jnp.pad(cell.astype("int32"), [(0, 0)] * (cell.ndim - 1) + [(0, y.shape[-2] - cell.shape[-1])])
-    is_shared = cell.ndim == 1
+    batch_shape, (num_geos, num_periods) = waves.y.shape[:-2], waves.y.shape[-2:]
+    rows, design = _padded_rows(waves)
+    dtype, (padded_geos, padded_periods) = rows.y.dtype, rows.y.shape[-2:]
 
-    def run(rows: tuple[Array, Array], shared: Any) -> WaveTest:
+    def run(rows: _Wave, shared: Any) -> WaveTest:
         key, design, alpha, max_breaks = shared
-        geo_orders, time_orders = (permutations(key, num_permutations, size) for size in y.shape[-2:])
-        everyone = jnp.ones(y.shape[-2], bool)
+        geo_orders = permutations(key, num_permutations, padded_geos)
+        bits, _ = random_words(key, (num_permutations, num_cells, padded_periods), stream=1)
+        everyone = jnp.ones(padded_geos, bool)
         # Waves of one design share their first relabellings, which cost more than testing a wave.
-        first = nulls.memberships(design[geo_orders], everyone, num_cells, y.dtype) if is_shared else None
-        setup = _Setup(alpha, max_breaks, geo_orders, time_orders, first)
+        first = None if design is None else memberships(design[geo_orders], everyone, num_cells, dtype).T
+        draws = Draws(geo_orders, unit_interval(bits).astype(dtype), first)
+        one = partial(_one_wave, draws=draws, alpha=alpha, max_breaks=max_breaks, null=null, absent=absent)
+        return map_series(
+            one, rows, points_each=num_permutations * num_cells * padded_geos, has_own_loops=True
+        )
 
-        def one(row: tuple[Array, Array]) -> WaveTest:
-            return _one_wave(*row, setup, num_cells, null)
-
-        return map_series(one, rows, points_each=2**18, has_own_loops=True)
-
-    rows = y, sharded_like(y, len(batch_shape), jnp.broadcast_to(cell, y.shape[:-1]))
-    found = on_flat_batch(run, batch_shape, rows, (key, cell if is_shared else None, alpha, max_breaks))
+    found = on_flat_batch(run, batch_shape, rows, (key, design, jnp.asarray(alpha, dtype), max_breaks))
     return found._replace(
-        is_contaminated=found.is_contaminated[..., :num_periods], deviation=found.deviation[..., :num_periods]
+        is_contaminated=found.is_contaminated[..., :num_periods],
+        deviation=found.deviation[..., :num_periods],
+        geo_deviation=found.geo_deviation[..., :num_geos, :num_periods],
+        **{
+            name: field[..., :num_geos]
+            for name, field in found._asdict().items()
+            if name.startswith("geo_") and name != "geo_deviation"
+        },
     )
 
 
-class _Setup(NamedTuple):
-    alpha: Array
-    max_breaks: Array
-    geo_orders: Array
-    time_orders: Array
-    first_relabelled: Array | None
+def _padded_rows(waves: _Wave) -> tuple[_Wave, Array | None]:
+    """Every array with the batch's axes, and large enough to compute on; and the design, if it is shared."""
+    batch_shape, spare_geos = waves.y.shape[:-2], max(2 - waves.y.shape[-2], 0)
 
+    def padded(values: Array | None, fewest_periods: int) -> Any:
+        if values is None:
+            return None
+        values = jnp.broadcast_to(values.astype(waves.y.dtype), batch_shape + values.shape[-2:])
+        values = jnp.pad(values, [(0, 0)] * len(batch_shape) + [(0, spare_geos), (0, 0)])
+        return at_least(fewest_periods, sharded_like(waves.y, len(batch_shape), values))
 
-class _Search(NamedTuple):
-    """The step-down: name the worst cell, set it aside, and test the rest."""
-
-    rounds: Array
-    goes_on: Array
-    first_p_value: Array
-    cell_p_value: Array
-    is_contrast: Array
-
-
-def _one_wave(y: Array, cell: Array, setup: _Setup, num_cells: int, null: str) -> WaveTest:
-    total = len(setup.geo_orders) + 1
-
-    def sizes(is_active: Array) -> Array:
-        return ((cell == jnp.arange(num_cells)[:, None]) & is_active).sum(1)
-
-    wave = residuals(y)
-    has_data = wave.observed.any(1)
-    relabels = _can_relabel(sizes(has_data), setup.alpha) if null == "auto" else jnp.bool_(null == "relabel")
-
-    def by_relabelling(is_active: Array, members: Array) -> tuple[Array, Array]:
-        def afresh() -> tuple[Array, Array]:
-            dealt = nulls.memberships(
-                nulls.relabellings(setup.geo_orders, cell, is_active), is_active, num_cells, y.dtype
-            )
-            return nulls.by_relabelling(wave, is_active, members, dealt)
-
-        if setup.first_relabelled is None:
-            return afresh()
-        return lax.cond(
-            is_active.all(),
-            partial(nulls.by_relabelling, wave, is_active, members, setup.first_relabelled),
-            afresh,
-        )
-
-    def over_time(is_active: Array, members: Array) -> tuple[Array, Array]:
-        return nulls.over_time(wave, is_active, members, setup.time_orders)
-
-    test = {"relabel": by_relabelling, "time": over_time}.get(
-        null, partial(lax.cond, relabels, by_relabelling, over_time)
+    cell = jnp.pad(waves.cell.astype("int32"), [(0, 0)] * (waves.cell.ndim - 1) + [(0, spare_geos)])
+    rows = _Wave(
+        y=padded(waves.y, FEWEST_PERIODS),
+        origin=padded(waves.origin, 1),
+        history=padded(waves.history, FEWEST_PERIODS),
+        history_origin=padded(waves.history_origin, 1),
+        cell=sharded_like(waves.y, len(batch_shape), jnp.broadcast_to(cell, batch_shape + cell.shape[-1:])),
     )
+    return rows, cell if cell.ndim == 1 else None
 
-    def name_one(search: _Search) -> _Search:
-        is_active = has_data & jnp.isnan(search.cell_p_value)[cell]
-        statistics, reached = test(is_active, nulls.memberships(cell, is_active, num_cells, y.dtype))
-        p_value, is_left = share_of(reached + 1, total, y.dtype), sizes(is_active) > 0
-        is_break, is_last = p_value <= jnp.asarray(setup.alpha, y.dtype), is_left.sum() <= 2
-        worst = jnp.argmax(jnp.where(is_last, is_left * jnp.arange(1, num_cells + 1), statistics))
-        return _Search(
-            rounds=search.rounds + 1,
-            goes_on=is_break & ~is_last & (search.rounds + 1 < setup.max_breaks),
-            first_p_value=jnp.where(search.rounds == 0, p_value, search.first_p_value),
-            cell_p_value=jnp.where(is_break & (jnp.arange(num_cells) == worst), p_value, search.cell_p_value),
-            is_contrast=is_break & is_last,
-        )
 
-    num_periods = wave.observed.any(0).sum().astype(y.dtype)
-    # Shuffling time puts the shocked periods together again, at either end, with this probability at best.
-    log_floor = (
-        math.log(2)
-        - gammaln(num_periods + 1)
-        + gammaln(num_periods // 2 + 1)
-        + gammaln(-(-num_periods // 2) + 1)
-    )
-    valid = ((sizes(has_data) > 0).sum() >= 2) & (num_periods >= FEWEST_PERIODS) & ~jnp.isinf(y).any()
-    valid &= (
-        checks.PROBABILITY.holds(setup.alpha)
-        & (setup.alpha * total >= 1)
-        & jnp.all((cell >= 0) & (cell < num_cells))
-    )
-    valid &= (relabels | (log_floor < jnp.log(setup.alpha))) & wave.has_noise
-    unknown = jnp.full_like(y, jnp.nan, shape=num_cells)
-    start = _Search(jnp.zeros_like(cell[0]), valid, unknown[0], unknown, valid & False)
-    search = lax.while_loop(lambda search: search.goes_on, name_one, start)
+def _one_wave(row: _Wave, draws: Draws, alpha: Array, max_breaks: Array, null: str, absent: str) -> WaveTest:
+    cells = row.cell[None] == jnp.arange(draws.uniforms.shape[1])[:, None]
+    # A period in which only one cell reports holds no comparison.
+    is_compared = (product(cells.astype(row.y.dtype), jnp.isfinite(row.y)) > 0).sum(0, keepdims=True) >= 2
+    wave = residuals(jnp.where(is_compared, row.y, jnp.nan))
+    history = None if row.history is None else residuals(row.history)
+    test = _cell_test(row, wave, cells, len(draws.geo_orders), alpha, max_breaks, null)
 
-    is_shocked = ~jnp.isnan(search.cell_p_value)
-    deviation, onset, end, size, covered = describe_shocks(wave, cell, is_shocked)
-    return WaveTest(
-        p_value=search.first_p_value,
-        detected=is_shocked.any(),
-        is_shocked=is_shocked,
-        is_contrast=search.is_contrast,
-        cell_p_value=search.cell_p_value,
-        onset=jnp.where(is_shocked, onset, -1),
-        end=jnp.where(is_shocked, end, -1),
-        size=jnp.where(is_shocked, size, jnp.nan),
-        is_contaminated=(covered & is_shocked[:, None]).any(0),
-        deviation=jnp.where(valid, deviation, jnp.nan),
-        by_relabelling=relabels & valid,
-        valid=valid,
-    )
+    geos_alpha = jnp.where(test.valid & (test.share < 1), alpha * (1 - test.share), -1)
+    steps_share = 1 - _ABSENCES_SHARE if absent == "shock" else 1
+    level = (masked_mean(row.y, jnp.isfinite(row.y), 1) + row.origin)[:, 0]
+    geos, stands_apart = geo_shocks(wave, history, level, cells, geos_alpha * steps_share)
+    geos = geos._replace(p_value=geos.p_value / steps_share)
+
+    # Left in, a few wild geos could pass for a shock to their whole cell.
+    is_included = wave.observed.any(1) & ~(geos.is_shocked & stands_apart)
+    search = search_cells(wave, history, row.cell, is_included, draws, test)
+    is_cell_wide = ~jnp.isnan(search.cell_p_value)
+    without_geos = wave._replace(observed=wave.observed & is_included[:, None])
+    shocks = describe_shocks(without_geos, row.cell, is_cell_wide)
+    is_explained = (is_cell_wide[row.cell] | search.is_contrast) & ~stands_apart
+    geos = geos._replace(is_shocked=geos.is_shocked & ~is_explained)
+
+    is_absent = jnp.zeros_like(geos.is_shocked)
+    if absent == "shock":
+        outcome = row.y + row.origin  # only its level matters here, so rounding does no harm
+        earlier = jax.tree.map(jnp.add, row.history, row.history_origin)
+        lost = absences(outcome, earlier, geos.deviation, cells, geos_alpha * _ABSENCES_SHARE)
+        is_absent = lost.is_shocked & ~(geos.is_shocked & (geos.onset < lost.onset))
+        geos = geos.replaced(is_absent, lost._replace(p_value=lost.p_value / _ABSENCES_SHARE))
+    return verdict(test, search, shocks, geos, is_absent, cells)
+
+
+def _cell_test(
+    row: _Wave, wave: Residuals, cells: Cells, num_draws: int, alpha: Array, max_breaks: Array, null: str
+) -> CellTest:
+    """Choose the cells' null and their share of alpha, and say whether the wave can be judged."""
+    sizes = (cells & wave.observed.any(1)[None]).sum(1)
+    floor = smallest_p_value(sizes).astype(alpha.dtype)
+    relabels = floor < _HEADROOM * alpha if null == "auto" else jnp.bool_(null == "relabel")
+    # Where the cells can only just reach alpha, they get more of it.
+    needed = jnp.maximum(jnp.where(relabels, floor, 0), 1 / (num_draws + 1)) / (_HEADROOM * alpha)
+    share = jnp.clip(needed, _CELLS_SHARE, 1)
+
+    num_periods = wave.observed.any(0).sum().astype(alpha.dtype)
+    has_data = ((sizes > 0).sum() >= 2) & (num_periods >= FEWEST_PERIODS) & wave.has_noise
+    is_well_formed = checks.PROBABILITY.holds(alpha) & cells.any(0).all() & ~jnp.isinf(row.y).any()
+    can_reject = (alpha * (num_draws + 1) >= 1) & (relabels | time_can_reach(alpha, num_periods))
+    return CellTest(null, relabels, has_data & is_well_formed & can_reject, alpha, share, max_breaks)

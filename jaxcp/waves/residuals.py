@@ -1,13 +1,17 @@
 """Put all geos on one scale and take out what they share, without looking at their cells."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcp.scales import exceeds_round_off
+from jaxcp.waves.regression import product
 
+FEWEST_OBSERVED = 3  # periods, for a geo to count
 _CLIP = 4.0  # in residual sds; one wild geo must not hide a shock elsewhere
+_ROUNDS = 3  # of taking out levels and common movement; one is exact when no row is absent
 
 
 class Residuals(NamedTuple):
@@ -20,19 +24,32 @@ class Residuals(NamedTuple):
     observed: Array
     has_noise: Array  # whether the geos differ by more than round-off
 
+    def centred(self, is_active: Array, sd: Array | float = 1.0) -> Array:
+        """The active geos' values, clipped for noise of `sd`, less each period's mean; zeros for the others."""
+        mask, values = self.observed & is_active[:, None], jnp.clip(self.values, -_CLIP * sd, _CLIP * sd)
+        return jnp.where(mask, values - masked_mean(values, mask, 0), 0)
+
+
+def over_geos(values: Array) -> Array:
+    """The sum over the first axis, which is kept. As a product it is far quicker to compile."""
+    return product(jnp.ones((1, len(values)), values.dtype), values)
+
 
 def masked_mean(values: Array, mask: Array, axis: int) -> Array:
     """The mean where `mask` holds, keeping the axis; 0 where it holds nowhere."""
-    return jnp.where(mask, values, 0).sum(axis, keepdims=True) / jnp.maximum(mask.sum(axis, keepdims=True), 1)
+    total = over_geos if axis == 0 else partial(jnp.sum, axis=axis, keepdims=True)
+    return total(jnp.where(mask, values, 0)) / jnp.maximum(total(mask.astype(values.dtype)), 1)
 
 
 def without_common_movement(scaled: Array, observed: Array, reference: Array) -> Array:
     """Take out each geo's level, and each period's mean over the geos, weighted by `reference`."""
     weights = observed * reference[:, None]
-    for _ in range(3):  # one round is exact when no row is absent
-        scaled = scaled - (scaled * weights).sum(0) / jnp.maximum(weights.sum(0), 1e-30)
-        scaled = scaled - masked_mean(scaled, observed, 1)
-    return jnp.where(observed, scaled, 0)
+
+    def one_round(_: Array, left: Array) -> Array:
+        left -= over_geos(left * weights) / jnp.maximum(over_geos(weights), 1e-30)
+        return left - masked_mean(left, observed, 1)
+
+    return jnp.where(observed, lax.fori_loop(0, _ROUNDS, one_round, scaled), 0)
 
 
 def residuals(y: Array) -> Residuals:
@@ -42,7 +59,7 @@ def residuals(y: Array) -> Residuals:
     level = masked_mean(y, observed, 1)
     centred = jnp.where(observed, y - level, 0)
     span = jnp.abs(centred).max(1, keepdims=True)
-    observed &= exceeds_round_off(span, level) & (observed.sum(1, keepdims=True) >= 3)
+    observed &= exceeds_round_off(span, level) & (observed.sum(1, keepdims=True) >= FEWEST_OBSERVED)
     unit = jnp.maximum(span.max(), jnp.finfo(y.dtype).tiny)
     size = shrunk_scales(centred / unit, observed) * unit
     scaled = jnp.where(observed, centred / size[:, None], 0)
@@ -50,9 +67,7 @@ def residuals(y: Array) -> Residuals:
     left = without_common_movement(scaled, observed, jnp.ones_like(size))
     weight = 1 / shrunk_scales(left, observed)
     values = without_common_movement(scaled, observed, weight**2) * weight[:, None]
-    return Residuals(
-        jnp.clip(values, -_CLIP, _CLIP), scaled, size, weight, observed, jnp.abs(left).max() > 1e-4
-    )
+    return Residuals(values, scaled, size, weight, observed, jnp.abs(left).max() > 1e-4)
 
 
 def shrunk_scales(values: Array, observed: Array, is_calm: Array | bool = True) -> Array:
@@ -60,7 +75,7 @@ def shrunk_scales(values: Array, observed: Array, is_calm: Array | bool = True) 
 
     `is_calm` says which moves between neighbouring periods count.
     """
-    count = observed.sum(1)
+    count = observed.sum(1).astype(values.dtype)
     variance = jnp.where(observed, values**2, 0).sum(1) / jnp.maximum(count - 1, 1)
     # Differences are barely moved by a step, but a geo with few neighbouring periods has only its variance.
     pairs = observed[:, 1:] & observed[:, :-1] & is_calm

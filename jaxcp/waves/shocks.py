@@ -9,8 +9,8 @@ from jax import Array
 
 from jaxcp.waves.residuals import Residuals, masked_mean, shrunk_scales, without_common_movement
 
-_PLAUSIBLE = 6.0  # windows whose fit is within this much chi-squared of the best may hold the shock
-_COST_OF_PASSING = 4.0
+PLAUSIBLE = 6.0  # windows whose fit is within this much chi-squared of the best may hold the shock
+COST_OF_PASSING = 4.0
 
 
 class Shocks(NamedTuple):
@@ -62,8 +62,8 @@ def _likeliest_window(sums: Array, weights: Array) -> tuple[Array, Array, Array]
     unexplained = jnp.maximum(squares - jnp.where(allowed, gain, 0).max(), 1e-6 * squares)
     noise = unexplained / jnp.maximum(is_seen.sum() - 4, 1)
     # A shock is taken to last unless its end is plain.
-    score = jnp.where(allowed, gain / noise - (time < num_periods) * _COST_OF_PASSING, -jnp.inf)
+    score = jnp.where(allowed, gain / noise - (time < num_periods) * COST_OF_PASSING, -jnp.inf)
     onset, end = jnp.unravel_index(jnp.argmax(score), score.shape)
-    is_plausible = score >= score.max() - _PLAUSIBLE
+    is_plausible = score >= score.max() - PLAUSIBLE
     first, last = jnp.argmax(is_plausible.any(1)), num_periods - jnp.argmax(is_plausible.any(0)[::-1])
     return onset.astype("int32"), end.astype("int32"), (time[:-1] >= first) & (time[:-1] < last)

@@ -1,39 +1,70 @@
 """A wave's contrasts, and a plan's power."""
 
+import itertools
 from typing import Any
 
 import numpy as np
 
+from jaxcp.base.tables import Row
 from jaxcp.facade import frames
 from jaxcp.facade.plots.canvas import BLUE, GREEN, GREY, ORANGE, label, time_axis
 
+_COLOURS = ORANGE, BLUE, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
+_MOST_NAMED_GEOS = 10  # in the legend; all are drawn
 
-def draw_wave(figure: Any, report: Any, series: dict[Any, np.ndarray]) -> None:
-    """Every cell in grey and the shocked ones in colour, with their onsets and the periods to censor."""
-    axes, periods = figure.subplots(), report.test_periods
-    keys = [frames.time_key(period) for period in periods]
+
+def draw_wave(figure: Any, report: Any, series: dict[Any, np.ndarray], geos: dict[Any, np.ndarray]) -> None:
+    """Every cell in grey and the shocked ones in colour; and below them the shocked geos, if there are any."""
+    panels = figure.subplots(2 if geos else 1, sharex=True, squeeze=False)[:, 0]
+    keys = [frames.time_key(period) for period in report.test_periods]
     is_date = bool(keys) and hasattr(keys[0], "year")
-    times = time_axis(axes, np.array(keys, "datetime64[us]") if is_date else np.array(periods))
-    quiet = [values for name, values in series.items() if name not in report.cell_breaks]
-    for index, values in enumerate(quiet):
-        axes.plot(times, values, color=GREY, linewidth=0.8, alpha=0.7, label=None if index else "no break")
-    for index, name in enumerate(report.cell_breaks):
-        colour = (ORANGE, BLUE, GREEN, "#CC79A7")[index % 4]
-        axes.plot(times, series[name], ".-", color=colour, linewidth=2, label=f"cell {label(name, 20)}")
-        for shock in (shock for shock in report.breaks if shock["cell"] == name):
-            axes.axvline(times[periods.index(shock["onset"])], color=colour, linestyle="--", linewidth=1)
+    times = time_axis(
+        panels[-1], np.array(keys, "datetime64[us]") if is_date else np.array(report.test_periods)
+    )
+    colours = itertools.cycle(_COLOURS)
+
+    def draw_shocked(axes: Any, values: np.ndarray, shocks: list[Row], name: str | None) -> None:
+        colour = next(colours)
+        axes.plot(times, values, ".-", color=colour, linewidth=2, label=name)
+        for shock in shocks:
+            onset = times[report.test_periods.index(shock["onset"])]
+            axes.axvline(onset, color=colour, linestyle="--", linewidth=1)
+
+    cell_wide = {
+        name: [shock for shock in report.breaks if shock["cell"] == name and shock["geo"] is None]
+        for name in series
+    }
+    for index, name in enumerate(name for name in series if not cell_wide[name]):
+        quiet = None if index else "no break"
+        panels[0].plot(times, series[name], color=GREY, linewidth=0.8, alpha=0.7, label=quiet)
+    for name in filter(cell_wide.get, series):
+        draw_shocked(panels[0], series[name], cell_wide[name], f"cell {label(name, 20)}")
+    for index, name in enumerate(report.geo_breaks):
+        shocks = [shock for shock in report.breaks if shock["geo"] == name]
+        text = f"geo {label(name, 20)}, cell {label(shocks[0]['cell'], 12)}"
+        draw_shocked(panels[1], geos[name], shocks, text if index < _MOST_NAMED_GEOS else None)
+    for axes in panels:
+        _shade_contaminated(axes, report, times, is_labelled=axes is panels[-1])
+
+    against = "the control" if report.method == "bocd" else "its level and the common movement"
+    panels[0].set(title=str(report).splitlines()[0], ylabel=f"cell's mean outcome, less\n{against}")
+    panels[-1].set(xlabel="period")
+    if geos:
+        figure.set_figheight(1.6 * figure.get_figheight())
+        panels[0].set(ylabel=f"cell's mean without those geos, less\n{against}")
+        panels[1].set(ylabel=f"shocked geo's outcome, less\n{against}")
+    if series:
+        figure.legend(loc="outside right upper")
+
+
+def _shade_contaminated(axes: Any, report: Any, times: np.ndarray, *, is_labelled: bool) -> None:
     for index, period in enumerate(report.contaminated_periods):
-        at = periods.index(period)
+        at = report.test_periods.index(period)
         left, right = (
             times[at] + (times[min(max(at + side, 0), len(times) - 1)] - times[at]) / 2 for side in (-1, 1)
         )
-        axes.axvspan(left, right, color=ORANGE, alpha=0.08, linewidth=0, label=None if index else "to censor")
-    against = "the control" if report.method == "bocd" else "its level and the common movement"
-    axes.set(
-        title=str(report).splitlines()[0], xlabel="period", ylabel=f"cell's mean outcome, less\n{against}"
-    )
-    if series:
-        figure.legend(loc="outside right upper")
+        name = "to censor" if is_labelled and not index else None
+        axes.axvspan(left, right, color=ORANGE, alpha=0.08, linewidth=0, label=name)
 
 
 def draw_plan(figure: Any, plan: Any) -> None:

@@ -1,5 +1,6 @@
 """Read a wave dict or a long table into one geo-by-period array."""
 
+import operator
 import re
 from collections.abc import Mapping
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from jaxcp.facade import frames
 WAVE_KEYS = ("spend", "geo_idx", "y", "period_idx", "cell_idx")
 SPEND_NAME = re.compile(r"(spend|cost)(\b|_)", re.I)
 _CONTROL_NAME = re.compile(r"control|hold-?out", re.I)
+_ALL_PERIODS = "All periods were taken as test periods. If the test covers only some, give its start and end."
 
 
 class Layout(NamedTuple):
@@ -67,8 +69,9 @@ def read_panel(data: Any, layout: Layout) -> Panel:
     outcome[rows, columns] = y
 
     cells = _sorted(cell for cell in cell_of.values() if cell is not None)
-    is_test, note = _test_window(period_labels, layout, spend, columns, spend_names)
     cell = _positions([cell_of[geo] for geo in geo_labels], cells)
+    varies = _spend_varies(spend, columns, cell[rows], len(period_labels))
+    is_test, note = _test_window(period_labels, layout, varies, spend_names)
     return Panel(
         outcome, cell, geo_labels, period_labels, cells, _control(cells, layout.control), is_test, note
     )
@@ -157,39 +160,67 @@ def _from_long_table(columns: dict[Any, Any], layout: Layout) -> tuple[Any, ...]
 
 
 def _test_window(
-    periods: list[Any], layout: Layout, spend: Any, row_periods: np.ndarray, guessed: list[Any] | None
+    periods: list[Any], layout: Layout, varies: np.ndarray, guessed: list[Any] | None
 ) -> tuple[np.ndarray, str]:
-    is_test = np.ones(len(periods), bool)
-    if layout.start is not None or layout.end is not None:
-        keys = [frames.time_key(period) for period in periods]
-        for name, bound, sign in (("start", layout.start, 1), ("end", layout.end, -1)):
-            try:
-                limit = None if bound is None else frames.time_key(bound)
-                is_test &= [limit is None or (key >= limit if sign > 0 else key <= limit) for key in keys]
-            except TypeError:
-                raise ValueError(
-                    f"{name} must be a period such as {_text(periods[0])}, got {bound!r}"
-                ) from None
-        if not is_test.any():
-            raise ValueError(
-                f"no period lies from start to end; the data runs from {_text(periods[0])} to {_text(periods[-1])}"
-            )
-        return is_test, ""
-    varies = ~is_test
-    if spend is not None:
-        spend = spend.reshape(len(spend), -1)
-        low, high = np.full((2, len(periods), spend.shape[1]), np.nan)
-        np.fmin.at(low, row_periods, spend)
-        np.fmax.at(high, row_periods, spend)
-        varies = (high > low).any(1)
-    if guessed is None:
-        return varies, ""
-    if varies.any() and not varies.all():
-        return varies, f"The test periods are those in which {frames.listed(guessed)} differs between geos."
-    return (
-        is_test,
-        "All periods were taken as test periods. If the test covers only some, give its start and end.",
-    )
+    """The test periods, and a note on how they were found. Spend settles what `start` and `end` leave open."""
+    is_inside = _within_bounds(periods, layout)
+    if layout.start is not None and layout.end is not None:
+        return is_inside, ""
+    varies = varies & is_inside
+    spend_name = frames.listed(guessed) if guessed else "spend"
+    by_spend = f"those in which {spend_name} differs between geos"
+    if layout.start is None and layout.end is None:
+        if guessed is None:
+            return varies, ""
+        if varies.any() and not varies.all():
+            return varies, f"The test periods are {by_spend}."
+        return is_inside, _ALL_PERIODS
+    if not varies.any():
+        return is_inside, ""
+
+    first, last = np.flatnonzero(varies)[[0, -1]]
+    time = np.arange(len(periods))
+    if layout.end is None:
+        is_test = varies | (is_inside & (time < first))
+        note = f"No end was given, so the test ends with the spend, on {_text(periods[last])}"
+    else:
+        is_test = varies | (is_inside & (time > last))
+        note = f"No start was given, so the test starts with the spend, on {_text(periods[first])}"
+    return is_test, "" if (is_test == is_inside).all() else f"{note}; its periods are {by_spend}."
+
+
+def _within_bounds(periods: list[Any], layout: Layout) -> np.ndarray:
+    is_inside = np.ones(len(periods), bool)
+    for name, bound, holds in (("start", layout.start, operator.ge), ("end", layout.end, operator.le)):
+        if bound is None:
+            continue
+        try:
+            is_inside &= [holds(frames.time_key(period), frames.time_key(bound)) for period in periods]
+        except TypeError:
+            raise ValueError(f"{name} must be a period such as {_text(periods[0])}, got {bound!r}") from None
+    if not is_inside.any():
+        raise ValueError(
+            f"no period lies from start to end; the data runs from {_text(periods[0])} to {_text(periods[-1])}"
+        )
+    return is_inside
+
+
+def _spend_varies(
+    spend: np.ndarray | None, row_periods: np.ndarray, row_cells: np.ndarray, num_periods: int
+) -> np.ndarray:
+    """Whether spend differs between geos, in each period."""
+    if spend is None:
+        return np.zeros(num_periods, bool)
+    spend = spend.reshape(len(spend), -1)
+    low, high = np.full((2, num_periods, spend.shape[1]), np.nan)
+    np.fmin.at(low, row_periods, spend)
+    np.fmax.at(high, row_periods, spend)
+    varies = (high > low).any(1)
+    # Where only one cell has rows, equal spend does not show that the test is over.
+    num_cells = np.bincount(np.unique(np.stack([row_periods, row_cells]), axis=1)[0])
+    for period in np.flatnonzero(num_cells[1:] < 2) + 1:
+        varies[period] |= varies[period - 1]
+    return varies
 
 
 def _control(cells: list[Any], control: Any) -> int:

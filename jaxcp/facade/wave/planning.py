@@ -1,6 +1,7 @@
 """How large a shock would the guard catch?"""
 
 import dataclasses
+from functools import partial
 from statistics import NormalDist
 from typing import Any
 
@@ -10,10 +11,11 @@ import numpy as np
 from jaxcp.base import checks
 from jaxcp.base.tables import Row, format_cell, format_table
 from jaxcp.facade.report import Report
-from jaxcp.facade.wave.check import centred_for_float32
 from jaxcp.facade.wave.panel import Layout, read_panel
+from jaxcp.facade.wave.randomization import FEWEST_EARLIER_PERIODS, typical_unit
 from jaxcp.waves.guard import FEWEST_PERIODS, wave_test
 
+_MOST_EARLIER = 100  # periods of history in a simulated wave; more would add time, and little power
 _MOST_SIZES = 24
 _SIZE_RATIO = 2**0.5
 
@@ -96,26 +98,38 @@ def plan_wave(
         )
     means = np.nanmean(history, 1)
     relative = bool((means > 0).all()) if relative is None else relative
-    y, unit = centred_for_float32(history)
+    unit = typical_unit(history)
+    y, level = history / unit, means[:, None] / unit
 
     rng, notes = np.random.default_rng(seed), []
     geos = rng.permuted(np.tile(np.arange(num_geos), (num_waves, 1)), axis=1)
     if length >= num_periods:
-        times = rng.integers(0, length - num_periods + 1, (num_waves, 1)) + np.arange(num_periods)
+        # The periods that a wave leaves over serve as its history.
+        times = (rng.integers(0, length - num_periods + 1, (num_waves, 1)) + np.arange(length)) % length
     else:
         times = rng.integers(0, length, (num_waves, num_periods))
-        y *= (length / (length - 1)) ** 0.5  # a resample varies less than what it is drawn from
+        y = level + (y - level) * (length / (length - 1)) ** 0.5  # a resample varies less than its source
         notes.append(
             f"The {length} pre-periods were resampled, so any drift over a longer wave is not allowed for."
         )
-    waves = y[geos[:, :, None], times[:, None, :]]
+    waves, earlier = np.split(
+        y[geos[:, :, None], times[:, None, : num_periods + _MOST_EARLIER]], [num_periods], -1
+    )
+    guard = partial(
+        wave_test,
+        jax.random.key(seed),
+        cell=cell,
+        history=earlier if earlier.shape[-1] >= FEWEST_EARLIER_PERIODS else None,
+        alpha=alpha,
+        max_breaks=1,
+    )
     is_hit = cell == rng.choice(np.unique(cell), (num_waves, 1))
     pattern = (is_hit * (means[geos] if relative else 1) / unit)[..., None] * (
         np.arange(num_periods) >= num_periods // 2
     )
 
     def caught(shock: float) -> float:
-        found = wave_test(jax.random.key(seed), waves + shock * pattern, cell, alpha=alpha, max_breaks=1)
+        found = guard(waves + shock * pattern)
         if not found.valid.any():
             raise ValueError("this design has too few geos, cells or periods for the guard to reach alpha")
         return float(found.detected.mean())

@@ -8,6 +8,7 @@ import numpy as np
 from jaxcp.base.columns import standardise
 from jaxcp.bayes.filtering import bocd
 from jaxcp.facade.wave.panel import Panel
+from jaxcp.facade.wave.report import shock_row
 
 
 def published_rule(
@@ -30,9 +31,11 @@ def published_rule(
     }
     onsets = [(name, alarm - 1) for name, at in alarms.items() for alarm in at]
     first_onset = min((onset for _, onset in onsets), default=len(panel.periods))
-    blank = {"versus": panel.cells[panel.control], "until": None, "size": None, "p_value": None}
+    control = panel.cells[panel.control]
     fields = {
-        "breaks": [{"cell": name, "onset": panel.periods[onset], **blank} for name, onset in onsets],
+        "breaks": [
+            shock_row(cell=name, onset=panel.periods[onset], versus=control) for name, onset in onsets
+        ],
         "contaminated_periods": panel.periods[first_onset:],
         "cell_breaks": {name: [panel.periods[alarm] for alarm in at] for name, at in alarms.items()},
         "n_series": len(judged),

@@ -10,6 +10,14 @@ import numpy as np
 from jaxcp.base.tables import Row, format_cell, plain
 from jaxcp.facade.report import Report
 
+_MOST_LINES = 25
+_COLUMNS = "cell", "versus", "onset", "until", "size", "p_value", "geo", "absent"
+
+
+def shock_row(**known: Any) -> Row:
+    """One of a report's `breaks`."""
+    return dict.fromkeys(_COLUMNS) | {"absent": False} | known
+
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
 class WaveReport(Report):
@@ -22,7 +30,10 @@ class WaveReport(Report):
     method: str
     breaks: list[Row] = dataclasses.field(default_factory=list)
     """Each shock's `cell`, `versus` (the other cell where only two remain), `onset`, `until` (its last
-    period, or None if it lasts), `size` in the outcome's unit a geo, and `p_value`."""
+    period, or None if it lasts), `size` in the outcome's unit a geo, and `p_value`. A shock to one geo has
+    its `geo`, which is otherwise None, and `absent` says whether that geo stopped reporting."""
+    geo_breaks: dict[Any, list[Any]] = dataclasses.field(default_factory=dict)
+    """Each shocked geo's onsets. Their cells are in `cell_breaks`."""
     contaminated_periods: list[Any] = dataclasses.field(default_factory=list)
     """Pass these to `censor_periods`."""
     test_periods: list[Any]
@@ -40,6 +51,7 @@ class WaveReport(Report):
     note: str = ""
     _traces: Callable[[], dict[Any, list[float]]] = dataclasses.field(default=dict, compare=False)
     _series: dict[Any, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
+    _geo_series: dict[Any, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
 
     @functools.cached_property
     def cp_prob(self) -> dict[Any, list[float]]:
@@ -59,16 +71,9 @@ class WaveReport(Report):
         lines = [
             f"{self.verdict.capitalize()}{evidence}: {self.n_test_periods} test periods{_span(self.test_periods)}."
         ]
-        for shock in self.breaks:
-            who = f"Cell {format_cell(shock['cell'])}"
-            who += "" if shock["versus"] is None else f", against cell {format_cell(shock['versus'])},"
-            moved = (
-                "broke"
-                if shock["size"] is None
-                else f"{'rose' if shock['size'] > 0 else 'fell'} by {format_cell(abs(shock['size']))} a geo"
-            )
-            until = "on" if shock["until"] is None else f"to {format_cell(shock['until'])}"
-            lines.append(f"  {who} {moved} from {format_cell(shock['onset'])} {until}.")
+        lines += [f"  {_sentence(shock)}" for shock in self.breaks[:_MOST_LINES]]
+        if len(self.breaks) > _MOST_LINES:
+            lines.append(f"  And {len(self.breaks) - _MOST_LINES:,} more, which `breaks` lists.")
         if self.contaminated_periods:
             lines.append(
                 f"Censor {len(self.contaminated_periods)} periods{_span(self.contaminated_periods)}."
@@ -76,12 +81,31 @@ class WaveReport(Report):
         return "\n".join([*lines, format_cell(self.note)] if self.note else lines)
 
     def _table(self) -> tuple[list[Row], list[str]]:
-        return self.breaks, ["cell", "versus", "onset", "until", "size", "p_value"]
+        return self.breaks, list(_COLUMNS)
 
     def _draw(self, figure: Any) -> None:
         from jaxcp.facade.plots.waves import draw_wave
 
-        draw_wave(figure, self, self._series)
+        draw_wave(figure, self, self._series, self._geo_series)
+
+
+def _sentence(shock: Row) -> str:
+    cell, is_geo = format_cell(shock["cell"]), shock["geo"] is not None
+    if is_geo:
+        who = f"Geo {format_cell(shock['geo'])}, in cell {cell},"
+    elif shock["versus"] is not None:
+        who = f"Cell {cell}, against cell {format_cell(shock['versus'])},"
+    else:
+        who = f"Cell {cell}"
+    if shock["size"] is None:
+        moved = "broke"
+    elif shock["absent"]:
+        moved = f"reported nothing, instead of about {format_cell(-shock['size'])} a period,"
+    else:
+        direction = "rose" if shock["size"] > 0 else "fell"
+        moved = f"{direction} by {format_cell(abs(shock['size']))} a {'period' if is_geo else 'geo'}"
+    until = "on" if shock["until"] is None else f"to {format_cell(shock['until'])}"
+    return f"{who} {moved} from {format_cell(shock['onset'])} {until}."
 
 
 def _span(periods: list[Any]) -> str:

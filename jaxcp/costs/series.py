@@ -15,7 +15,7 @@ from jaxcp.base.gaps import Gaps, pack_rows
 from jaxcp.costs.base import Cost
 from jaxcp.costs.names import as_cost
 
-_SQUARING_MARGIN = 32  # the squares of smaller moves than the largest must not underflow either
+_SQUARING_MARGIN = 32  # the squares of moves far smaller than the largest value must not underflow either
 
 
 class Costed(NamedTuple):
@@ -49,9 +49,8 @@ def pack_for_cost(rows: Array, cost: Cost, penalties: Array | None = None) -> Co
 def _is_lost_in_rounding(y: Array, cost: Cost, penalty: Array | None) -> Array:
     if not cost.of_one_channel.in_squared_units:
         return scales.moves_by_round_off(y)
-    moves = jnp.abs(jnp.diff(y))
-    least_move = _SQUARING_MARGIN * jnp.sqrt(jnp.finfo(y.dtype).tiny)
-    underflows = jnp.any(moves > 0) & ~jnp.any(moves > least_move)
+    largest = jnp.max(jnp.where(y == y, jnp.abs(y), 0))
+    underflows = (largest > 0) & (largest < _SQUARING_MARGIN * jnp.sqrt(jnp.finfo(y.dtype).tiny))
     if penalty is None:
         return underflows | scales.moves_by_round_off(y)
     return underflows | ((penalty > 0) & scales.is_too_coarse(y, jnp.sqrt(penalty)))

@@ -124,12 +124,11 @@ def _quadratic(series: Costed, penalty: Array, min_size: int, counts: range | No
             totals = jnp.where(index <= time + 1 - min_size, entries.minus(last_best) + scores, jnp.inf)
             least = fold_min(totals)
             start = fold_min(jnp.where(totals == least, index, time))
-            own_stats, own_entry = jax.tree.map(lambda leaf: at(leaf, start), (stats, entries))
-            own_score = cost.score(own_stats, (time + 1 - start).astype(y.dtype))
-            best = own_entry.plus(jnp.where(least < jnp.inf, own_score, jnp.inf).astype(y.dtype))
+            own_entry = Wide(at(entries.high, start), at(entries.low, start))
+            best = own_entry.plus(jnp.where(least < jnp.inf, at(scores, start), jnp.inf).astype(y.dtype))
             if counts is None:
                 place = partial(lax.dynamic_update_index_in_dim, index=jnp.minimum(time + 1, n - 1), axis=0)
-                entries = jax.tree.map(place, entries, best.plus(penalty))
+                entries = jax.tree.map(place, entries, Wide(best.high, best.low + penalty))
             last_best = jnp.where(least < jnp.inf, best.high + best.low, last_best)
             return (stats, entries, last_best), (best, start)
 

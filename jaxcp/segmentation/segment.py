@@ -28,6 +28,7 @@ from jaxcp.segmentation.seeded import seeded
 _LONGEST = 2**24  # times are float32
 _STEPS_A_PRUNED_POINT = 150
 _STEPS_A_PAIR = 6  # of a start and a stop, with no pruning
+_SAMPLED_POINTS = 24
 _POINTS_A_PENALTY = 16  # a usual penalty is about the cost of this many points
 _TOWERING = (
     2**17
@@ -192,7 +193,8 @@ def _segment_costs(series: Costed, is_change: Array) -> tuple[Array, Array]:
 def _towers(added: Array, penalties: Array, factor: float) -> Array:
     """Whether some point costs `factor` times as much as a change, and as most points that cost anything."""
     bar = added.max(-1) / factor
-    votes = jnp.where(added > 0, jnp.where(added < bar[..., None], 1.0, -1.0), 0)
+    sample = added[..., :: max(added.shape[-1] // _SAMPLED_POINTS, 1) | 1]  # an odd stride, as segments may be even
+    votes = jnp.where(sample > 0, jnp.where(sample < bar[..., None], 1.0, -1.0), 0)
     return (votes.sum(-1) > 0) & (bar > penalties[:, None] / _POINTS_A_PENALTY)
 
 

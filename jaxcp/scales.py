@@ -81,6 +81,12 @@ def _moves_and_spacings(y: Array) -> tuple[Array, Array]:
     return jnp.abs(jnp.diff(y)), jnp.finfo(y.dtype).eps * jnp.abs(y[..., 1:])
 
 
+def shows_rounding(y: Array) -> Array:
+    """Which moves may be rounding. `moves_by_round_off` is false for a series with none."""
+    moves, spacings = _moves_and_spacings(y)
+    return (moves <= _ROUND_OFF_STEPS * spacings) & ((moves > 0) | (spacings > 1))
+
+
 def moves_by_round_off(y: Array) -> Array:
     """Whether most of what moves in one series, `[n]` or `[channels, n]`, is rounding."""
     moves, spacings = _moves_and_spacings(y)

@@ -88,6 +88,7 @@ def test_spend_settles_the_bound_that_is_left_open(experiment, bound, note):
     assert note in report.note
 
 
+@pytest.mark.slow
 def test_real_splits_without_history(data):
     clean, halves = random_splits(real_pre_period(data), 500)[..., 21:], np.arange(100) // 50
     waves = np.stack([with_largest_shocked(clean, halves == 1, share, 10) for share in (0, -0.1, 0.1)])
@@ -96,6 +97,7 @@ def test_real_splits_without_history(data):
     assert min(caught) >= 0.9
 
 
+@pytest.mark.slow
 def test_offsets_and_absent_rows_in_the_array_function():
     cell, y = np.arange(24) // 8, np.round(100 * clean_waves("independent", 200, 24, 12))
     y[0, 8:16, 6:] += 300
@@ -121,6 +123,7 @@ def test_offsets_and_absent_rows_in_the_array_function():
         wave_test(KEY, y, cell, history=y[:, :5])
 
 
+@pytest.mark.slow
 def test_four_single_geos_hold_their_level_under_autocorrelation():
     def alarms(y):
         return wave_test(KEY, y, np.arange(4)).detected.mean()

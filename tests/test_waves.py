@@ -65,6 +65,7 @@ def test_the_published_rule_and_the_default_on_the_four_waves(data, name):
 
 
 @pytest.mark.parametrize("kind", KINDS)
+@pytest.mark.slow
 def test_false_alarms(kind):
     assert 0.035 < wave_test(KEY, clean_waves(kind, 2000, 70, 10), CELLS).detected.mean() < 0.065
     alone = wave_test(KEY, clean_waves(kind, 2000, 14, 10), np.arange(14))
@@ -73,6 +74,7 @@ def test_false_alarms(kind):
     assert alone.detected.mean() < 0.065
 
 
+@pytest.mark.slow
 def test_real_splits(data):
     waves, halves = random_splits(real_pre_period(data), 2000), np.arange(100) // 50
     assert wave_test(KEY, waves, halves).detected.mean() < 0.065
@@ -80,6 +82,7 @@ def test_real_splits(data):
     assert wave_test(KEY, waves, halves).detected.mean() > 0.95
 
 
+@pytest.mark.slow
 def test_power_naming_and_censoring():
     waves = clean_waves("independent", 500, 70, 10)
     for size, least in ((2, 0.7), (3, 0.95)):
@@ -92,12 +95,14 @@ def test_power_naming_and_censoring():
     np.testing.assert_allclose(np.nanmedian(found.size[:, [0, 9]], 0), [4, -4], rtol=0.1)
 
 
+@pytest.mark.slow
 def test_one_geo_a_cell_catches_a_large_shock():
     waves = clean_waves("independent", 2000, 14, 10)
     waves[:, 4, 5:] += 10
     assert wave_test(KEY, waves, np.arange(14)).is_shocked[:, 4].mean() > 0.95
 
 
+@pytest.mark.slow
 def test_the_array_function_keeps_the_conventions():
     waves = clean_waves("independent", 4, 70, 10) + 3 * shock(1, 5)
     waves[0, 0, 0], waves[1] = np.inf, 1.0
@@ -114,6 +119,7 @@ def test_the_array_function_keeps_the_conventions():
     ).platforms == ("cuda",)
 
 
+@pytest.mark.slow
 def test_absent_rows_do_not_fake_a_break():
     waves = clean_waves("unequal sizes", 2000, 70, 10)
     waves[np.random.default_rng(1).random(waves.shape) < 0.1] = np.nan
@@ -202,6 +208,7 @@ def test_censoring_filters_every_row_column_and_keeps_types():
     )
 
 
+@pytest.mark.slow
 def test_the_plan_predicts_the_guard_s_power(tmp_path):
     history = as_wave(clean_waves("independent", 1, 70, 60, seed=1)[0]) | {"spend": np.zeros((4200, 1))}
     plan = jaxcp.plan_wave(history, num_periods=10, relative=False, num_waves=200)

@@ -16,6 +16,7 @@ CPU_CHUNK_POINTS = 2**16
 CPU_STATISTIC_POINTS = 2**17  # for a user's statistic
 SWEEP_BLOCK_ELEMENTS = 2**19  # of a trial's largest array, over the replications that run side by side
 WIDEST_SWEEP_BLOCK = 4096
+MOST_POINTS_UNOPTIMISED = 5000  # optimising would take seconds, and save milliseconds
 BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
 
 # On a GPU

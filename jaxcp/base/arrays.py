@@ -63,3 +63,8 @@ def suffix_sums(x: Array) -> Array:
     within_block = jax.vmap(suffix_sums)(blocks)
     of_later_blocks = jnp.pad(suffix_sums(within_block[1:, 0]), (0, 1))
     return (within_block + of_later_blocks[:, None]).ravel()[:n]
+
+
+def varying_like(like: Array, tree: PyTree) -> PyTree:
+    """The same values. Inside `shard_map` they vary as `like` does, which a `cond` under `vmap` needs."""
+    return jax.tree.map(lambda leaf: leaf + filled(like, 0, (), leaf.dtype), tree)

@@ -4,11 +4,12 @@ import dataclasses
 import json
 import warnings
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 import polars as pl
 
+from jaxcp.base.tables import Cell
 from jaxcp.cli.cache import use_compilation_cache
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.series import Selection, read_series
@@ -47,7 +48,7 @@ def _series(path: str, options: ReadOptions, selection: Selection) -> tuple[pl.D
 
 
 def run_detect(
-    path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Any
+    path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Cell
 ) -> None:
     """Detect changes in the chosen columns jointly."""
     from jaxcp.facade.detection.detect import detect
@@ -58,7 +59,7 @@ def run_detect(
 
 
 def run_screen(
-    path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Any
+    path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Cell
 ) -> None:
     """Screen every column that is not excluded."""
     from jaxcp.facade.detection.screen import screen
@@ -71,7 +72,7 @@ def run_screen(
     output.show(screen(table, time=time, exclude=exclude, **settings))
 
 
-def run_wave(path: str, options: ReadOptions, output: Output, assignment: str | None, **layout: Any) -> None:
+def run_wave(path: str, options: ReadOptions, output: Output, assignment: str | None, **layout: Cell) -> None:
     """Check a geo experiment's long table."""
     from jaxcp.facade.wave.check import InconclusiveWarning, wave_stationarity_check
     from jaxcp.facade.wave.panel import SPEND_NAME
@@ -109,7 +110,7 @@ def run_wave(path: str, options: ReadOptions, output: Output, assignment: str | 
         output.show(wave_stationarity_check(table, assignment=assigned, **layout))
 
 
-def _as_date(text: str, name: str, options: ReadOptions) -> Any:
+def _as_date(text: str, name: str, options: ReadOptions) -> Cell:
     """A bound as ISO text, or spelled as the file's dates are."""
     is_iso = text[:4].isdigit() and text[4:5] == "-"
     return as_times(pl.Series(f"--{name}", [text]), np.array([1]), ReadOptions() if is_iso else options)[0]

@@ -4,10 +4,11 @@ from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 from jaxtyping import ArrayLike, PyTree
 
 from jaxcp import scales
+from jaxcp.backend.batching import map_series
 from jaxcp.backend.loops import long_scan
 from jaxcp.base import precision
 from jaxcp.base.arrays import at_least
@@ -43,21 +44,40 @@ def batch_shape_of(y: Array, cost: Cost | None) -> tuple[int, ...]:
 
 def pack_for_cost(rows: Array, cost: Cost, penalties: Array | None = None) -> Costed:
     """Prepare each series. A penalty says how small a move the caller cares about."""
-    return jax.vmap(_costed, (0, 0, None, 0))(*pack_rows(at_least(1, rows), jnp.nan), cost, penalties)
+    gaps, packed = pack_rows(at_least(1, rows), jnp.nan)
+    is_lost = lax.cond(
+        _may_be_lost_in_rounding(packed, cost, penalties),
+        lambda: map_series(lambda row: _is_lost_in_rounding(cost, *row), (packed, penalties)),
+        lambda: jnp.zeros_like(gaps.size, bool),
+    )
+    return jax.vmap(_costed, (0, 0, None, 0))(gaps, packed, cost, is_lost)
 
 
-def _is_lost_in_rounding(y: Array, cost: Cost, penalty: Array | None) -> Array:
+def _least_squarable(y: Array) -> float:
+    return _SQUARING_MARGIN * float(jnp.finfo(y.dtype).tiny) ** 0.5
+
+
+def _may_be_lost_in_rounding(rows: Array, cost: Cost, penalties: Array | None) -> Array:
+    """One pass over the whole batch, which spares plain data the several of `_is_lost_in_rounding`."""
+    is_tiny = (rows != 0) & (abs(rows) < _least_squarable(rows))
+    if penalties is None or not cost.of_one_channel.in_squared_units:
+        return jnp.any(is_tiny[..., 1:] | scales.shows_rounding(rows))
+    finest = jnp.sqrt(jnp.min(penalties, initial=jnp.inf))
+    return jnp.any(is_tiny | (~scales.resolves(rows, finest) & (rows == rows)))
+
+
+def _is_lost_in_rounding(cost: Cost, y: Array, penalty: Array | None) -> Array:
     if not cost.of_one_channel.in_squared_units:
         return scales.moves_by_round_off(y)
     largest = jnp.max(jnp.where(y == y, jnp.abs(y), 0))
-    underflows = (largest > 0) & (largest < _SQUARING_MARGIN * jnp.sqrt(jnp.finfo(y.dtype).tiny))
+    underflows = (largest > 0) & (largest < _least_squarable(y))
     if penalty is None:
         return underflows | scales.moves_by_round_off(y)
     return underflows | ((penalty > 0) & scales.is_too_coarse(y, jnp.sqrt(penalty)))
 
 
-def _costed(gaps: Gaps, y: Array, cost: Cost, penalty: Array | None) -> Costed:
-    is_finite, is_lost = ~jnp.isinf(y).any(), _is_lost_in_rounding(y, cost, penalty)
+def _costed(gaps: Gaps, y: Array, cost: Cost, is_lost: Array) -> Costed:
+    is_finite = ~jnp.isinf(y).any()
     cost, packed = cost.prepared(jnp.where(is_finite, y, jnp.nan))
     is_inside = jnp.arange(y.shape[-1]) < gaps.size
     valid = is_finite & ~is_lost & (jnp.isfinite(packed) | ~is_inside).all()

@@ -30,6 +30,7 @@ _STEPS_A_PRUNED_POINT = 150
 _STEPS_A_PAIR = 6  # of a start and a stop, with no pruning
 _SAMPLED_POINTS = 24
 _POINTS_A_PENALTY = 16  # a usual penalty is about the cost of this many points
+_TOWERING_A_POINT = 64  # a long series has a large total anyway
 _TOWERING = (
     2**17
 )  # times the typical point's cost; beside such a point float32 can't tell close choices apart
@@ -181,20 +182,21 @@ def _any(flags: Array) -> bool:
 
 
 def _segment_costs(series: Costed, is_change: Array) -> tuple[Array, Array]:
-    """Each segment's cost at its last point, with zeros between; and what each point added to its segment."""
+    """Each segment's cost at its last point, with zeros between; and what some points added to their segments."""
     time = jnp.arange(len(is_change))
     is_inside = time < series.gaps.size
     is_last = (jnp.roll(is_change, -1) & is_inside) | (time == series.gaps.size - 1)
     running = running_costs(series.cost, series.y, is_change)
-    added = jnp.where(is_inside & ~is_change & (time > 0), abs(running - jnp.roll(running, 1)), 0)
+    stride = (len(time) // _SAMPLED_POINTS) | 1  # odd, since segments are often of even length
+    at, before = np.s_[1::stride], np.s_[:-1:stride]
+    added = jnp.where(is_inside[at] & ~is_change[at], abs(running[at] - running[before]), 0)
     return jnp.where(is_last, running, 0), lax.stop_gradient(added)
 
 
-def _towers(added: Array, penalties: Array, factor: float) -> Array:
-    """Whether some point costs `factor` times as much as a change, and as most points that cost anything."""
-    bar = added.max(-1) / factor
-    sample = added[..., :: max(added.shape[-1] // _SAMPLED_POINTS, 1) | 1]  # an odd stride, as segments may be even
-    votes = jnp.where(sample > 0, jnp.where(sample < bar[..., None], 1.0, -1.0), 0)
+def _towers(totals: Array, added: Array, penalties: Array, factor: float) -> Array:
+    """Whether a total is `factor` times the cost of most points that cost anything, and far above the penalty."""
+    bar = abs(totals) / factor
+    votes = jnp.where(added > 0, jnp.where(added < bar[..., None], 1.0, -1.0), 0)
     return (votes.sum(-1) > 0) & (bar > penalties[:, None] / _POINTS_A_PENALTY)
 
 
@@ -225,9 +227,11 @@ def _segment(
         totals = by_segment.sum(-1)
         is_solved = series.valid & is_right & ~gave_up
         valid = is_solved[:, None] & (series.gaps.size[:, None] >= fewest_points) & jnp.isfinite(totals)
-        needs_float64 = (valid & _towers(by_point, penalties, _TOWERING)).any(-1)
+        needs_float64 = (
+            valid & _towers(totals, by_point, penalties, max(_TOWERING, _TOWERING_A_POINT * n))
+        ).any(-1)
         # A float that far out does not even register the noise of its neighbours.
-        valid &= ~_towers(by_point, penalties, float(jnp.finfo(y.dtype).eps) ** -2)
+        valid &= ~_towers(totals, by_point, penalties, float(jnp.finfo(y.dtype).eps) ** -2)
         masks = unpack_rows(series.gaps, masks & valid[..., None], False)[..., :n]
         num_changes = jnp.where(valid, masks.sum(-1, dtype="int32"), -1)
         found = Segmentation(masks, num_changes, jnp.where(valid, totals, jnp.nan), valid)

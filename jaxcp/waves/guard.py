@@ -1,30 +1,33 @@
 """Find the cells and geos of a wave that a shock has hit."""
 
 from functools import partial
-from typing import Any, Literal, NamedTuple
+from typing import Literal, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float, Int, Integer
+from jaxtyping import ArrayLike, Float, Int, Integer, PyTree
 
 from jaxcp.backend.batching import map_series, on_flat_batch, sharded_like
+from jaxcp.backend.compiling import run_large_program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.shuffles import permutations
-from jaxcp.base import checks
-from jaxcp.base.arrays import at_least
+from jaxcp.backend.snapshots import revised
+from jaxcp.base import checks, precision
+from jaxcp.base.arrays import at_least, varying_like
 from jaxcp.base.random import random_words, unit_interval
 from jaxcp.waves.absences import absences
 from jaxcp.waves.cells import CellTest, Draws, search_cells, time_can_reach
 from jaxcp.waves.geo_shocks import Cells
 from jaxcp.waves.geos import geo_shocks
-from jaxcp.waves.origins import from_origins
 from jaxcp.waves.regression import product
 from jaxcp.waves.relabelling import memberships, smallest_p_value
 from jaxcp.waves.residuals import FEWEST_OBSERVED, Residuals, masked_mean, residuals
 from jaxcp.waves.result import WaveTest, verdict
 from jaxcp.waves.shocks import describe_shocks
+
+Null = Literal["auto", "relabel", "time"]
 
 FEWEST_PERIODS = 4
 MOST_PERIODS = 1000
@@ -44,7 +47,7 @@ def wave_test(
     num_cells: int | None = None,
     alpha: ArrayLike = 0.05,
     num_permutations: int = 999,
-    null: Literal["auto", "relabel", "time"] = "auto",
+    null: Null = "auto",
     max_breaks: int | None = None,
 ) -> WaveTest:
     """Test whether any cell, or a few large geos, step away from the rest, with `alpha` false alarms a wave.
@@ -64,7 +67,7 @@ def wave_test(
             periods, for designs in which relabelling could not reach `alpha` for some cell. `"auto"` chooses.
         max_breaks: Stop after naming this many cells that moved as a whole.
     """
-    (y, origin), labels = from_origins(y, "y"), cell if isinstance(cell, Array) else np.asarray(cell)
+    (y, origin), labels = _from_origins(y, "y"), cell if isinstance(cell, Array) else np.asarray(cell)
     if y.ndim < 2 or labels.dtype.kind not in "iu" or labels.shape[-1:] != y.shape[-2:-1]:
         raise ValueError(
             "y must be [..., geos, periods] and cell integers [..., geos]; "
@@ -89,9 +92,9 @@ def wave_test(
     if null == "auto" and not any(isinstance(value, jax.core.Tracer) for value in (labels, alpha, y)):
         null = _known_choice(np.asarray(y), np.asarray(labels), num_cells or 0, float(alpha))  # type: ignore[arg-type]
     waves = _Wave(y, origin, *_checked_history(history, y.shape), labels)  # type: ignore[arg-type]
-    return _wave_test(
-        checks.as_key(key), waves, alpha, max_breaks or num_cells, num_cells, num_permutations, null, absent
-    )
+    arguments = checks.as_key(key), waves, alpha, max_breaks or num_cells
+    static = {"num_cells": num_cells, "num_permutations": num_permutations, "null": null, "absent": absent}
+    return run_large_program(_wave_test, *arguments, num_points=y.size, **static)
 
 
 class _Wave(NamedTuple):
@@ -104,10 +107,17 @@ class _Wave(NamedTuple):
     cell: Int[Array, "*batch geos"]
 
 
-def _checked_history(history: ArrayLike | None, shape: tuple[int, ...]) -> tuple[Any, Any]:
+def _from_origins(outcome: ArrayLike, name: str) -> tuple[Array, Array]:
+    """Each geo's outcome less an origin, taken off before any rounding; and that origin."""
+    series, level = precision.centred(outcome, name)
+    origin = np.zeros(series.shape[:-1]) if level is None else level
+    return series, checks.as_floats(origin[..., None], name)
+
+
+def _checked_history(history: ArrayLike | None, shape: tuple[int, ...]) -> tuple[Array | None, Array | None]:
     if history is None:
         return None, None
-    earlier, origin = from_origins(history, "history")
+    earlier, origin = _from_origins(history, "history")
     if earlier.shape[-2:-1] != shape[-2:-1]:
         raise ValueError(
             f"history must be [..., geos, periods] with y's {shape[-2]} geos; got {earlier.shape}"
@@ -116,7 +126,7 @@ def _checked_history(history: ArrayLike | None, shape: tuple[int, ...]) -> tuple
     return (earlier, origin) if earlier.shape[-1] else (None, None)
 
 
-def _known_choice(y: np.ndarray, cell: np.ndarray, num_cells: int, alpha: float) -> Any:
+def _known_choice(y: np.ndarray, cell: np.ndarray, num_cells: int, alpha: float) -> Null:
     """If all waves have data for the same geos, the choice is known, and only one null need be compiled."""
     if cell.ndim > 1 or not y.size:
         return "auto"
@@ -130,7 +140,6 @@ def _known_choice(y: np.ndarray, cell: np.ndarray, num_cells: int, alpha: float)
     return "relabel" if floor < _HEADROOM * alpha else "time"
 
 
-@partial(jax.jit, static_argnames=("num_cells", "num_permutations", "null", "absent"))
 def _wave_test(
     key: Array,
     waves: _Wave,
@@ -145,20 +154,21 @@ def _wave_test(
     rows, design = _padded_rows(waves)
     dtype, (padded_geos, padded_periods) = rows.y.dtype, rows.y.shape[-2:]
 
-    def run(rows: _Wave, shared: Any) -> WaveTest:
+    def run(rows: _Wave, shared: PyTree) -> WaveTest:
         key, design, alpha, max_breaks = shared
         geo_orders = permutations(key, num_permutations, padded_geos)
         bits, _ = random_words(key, (num_permutations, num_cells, padded_periods), stream=1)
         everyone = jnp.ones(padded_geos, bool)
         # Waves of one design share their first relabellings, which cost more than testing a wave.
         first = None if design is None else memberships(design[geo_orders], everyone, num_cells, dtype).T
-        draws = Draws(geo_orders, unit_interval(bits).astype(dtype), first)
+        draws = varying_like(rows.y, Draws(geo_orders, unit_interval(bits).astype(dtype), first))
         one = partial(_one_wave, draws=draws, alpha=alpha, max_breaks=max_breaks, null=null, absent=absent)
         return map_series(
             one, rows, points_each=num_permutations * num_cells * padded_geos, has_own_loops=True
         )
 
-    found = on_flat_batch(run, batch_shape, rows, (key, design, jnp.asarray(alpha, dtype), max_breaks))
+    level = revised(jnp.asarray(alpha, dtype), "the wave guard's two checks")
+    found = on_flat_batch(run, batch_shape, rows, (key, design, level, max_breaks))
     return found._replace(
         is_contaminated=found.is_contaminated[..., :num_periods],
         deviation=found.deviation[..., :num_periods],
@@ -175,7 +185,7 @@ def _padded_rows(waves: _Wave) -> tuple[_Wave, Array | None]:
     """Every array with the batch's axes, and large enough to compute on; and the design, if it is shared."""
     batch_shape, spare_geos = waves.y.shape[:-2], max(2 - waves.y.shape[-2], 0)
 
-    def padded(values: Array | None, fewest_periods: int) -> Any:
+    def padded(values: Array | None, fewest_periods: int) -> PyTree:
         if values is None:
             return None
         values = jnp.broadcast_to(values.astype(waves.y.dtype), batch_shape + values.shape[-2:])

@@ -1,19 +1,27 @@
 """A wave's contrasts, and a plan's power."""
 
 import itertools
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
 
-from jaxcp.base.tables import Row
+from jaxcp.base.tables import Cell, Row
 from jaxcp.facade import frames
 from jaxcp.facade.plots.canvas import BLUE, GREEN, GREY, ORANGE, label, time_axis
+
+if TYPE_CHECKING:
+    from jaxcp.facade.wave.planning import WavePlan
+    from jaxcp.facade.wave.report import WaveReport
 
 _COLOURS = ORANGE, BLUE, GREEN, "#CC79A7", "#E69F00", "#56B4E9", "#000000"
 _MOST_NAMED_GEOS = 10  # in the legend; all are drawn
 
 
-def draw_wave(figure: Any, report: Any, series: dict[Any, np.ndarray], geos: dict[Any, np.ndarray]) -> None:
+def draw_wave(
+    figure: Figure, report: "WaveReport", series: dict[Cell, np.ndarray], geos: dict[Cell, np.ndarray]
+) -> None:
     """Every cell in grey and the shocked ones in colour; and below them the shocked geos, if there are any."""
     panels = figure.subplots(2 if geos else 1, sharex=True, squeeze=False)[:, 0]
     keys = [frames.time_key(period) for period in report.test_periods]
@@ -23,7 +31,7 @@ def draw_wave(figure: Any, report: Any, series: dict[Any, np.ndarray], geos: dic
     )
     colours = itertools.cycle(_COLOURS)
 
-    def draw_shocked(axes: Any, values: np.ndarray, shocks: list[Row], name: str | None) -> None:
+    def draw_shocked(axes: Axes, values: np.ndarray, shocks: list[Row], name: str | None) -> None:
         colour = next(colours)
         axes.plot(times, values, ".-", color=colour, linewidth=2, label=name)
         for shock in shocks:
@@ -57,7 +65,7 @@ def draw_wave(figure: Any, report: Any, series: dict[Any, np.ndarray], geos: dic
         figure.legend(loc="outside right upper")
 
 
-def _shade_contaminated(axes: Any, report: Any, times: np.ndarray, *, is_labelled: bool) -> None:
+def _shade_contaminated(axes: Axes, report: "WaveReport", times: np.ndarray, *, is_labelled: bool) -> None:
     for index, period in enumerate(report.contaminated_periods):
         at = report.test_periods.index(period)
         left, right = (
@@ -67,7 +75,7 @@ def _shade_contaminated(axes: Any, report: Any, times: np.ndarray, *, is_labelle
         axes.axvspan(left, right, color=ORANGE, alpha=0.08, linewidth=0, label=name)
 
 
-def draw_plan(figure: Any, plan: Any) -> None:
+def draw_plan(figure: Figure, plan: "WavePlan") -> None:
     """The chance of an alarm, by the size of the shock."""
     axes, unit = figure.subplots(), 100 if plan.relative else 1
     axes.plot(

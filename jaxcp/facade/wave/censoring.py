@@ -1,14 +1,15 @@
 """Drop periods from a wave."""
 
-from collections.abc import Iterable, Mapping
-from typing import Any
+from collections.abc import Hashable, Iterable, Mapping
 
 import numpy as np
 
+from jaxcp.base.tables import Cell
 from jaxcp.facade import frames
+from jaxcp.facade.frames import TableLike
 
 
-def censor_periods(wave_data: Any, periods: Iterable[Any], *, period: Any = None) -> Any:
+def censor_periods(wave_data: TableLike, periods: Iterable[Cell], *, period: Hashable = None) -> TableLike:
     """A copy of a wave dict or long table without the rows of the given periods.
 
     Every column with one entry a row is filtered and keeps its type. `period` names a long table's column.
@@ -29,7 +30,7 @@ def censor_periods(wave_data: Any, periods: Iterable[Any], *, period: Any = None
     if not isinstance(wave_data, Mapping):
         return frames.take_rows(wave_data, keep)
 
-    def is_per_row(key: Any, value: Any) -> bool:
+    def is_per_row(key: Hashable, value: Cell) -> bool:
         shape = (len(value),) if isinstance(value, list | tuple) else getattr(value, "shape", ())
         return shape[:1] == keep.shape and key != "cell_idx"
 

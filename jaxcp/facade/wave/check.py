@@ -1,13 +1,16 @@
 """Check a wave for a shock."""
 
 import warnings
+from collections.abc import Hashable
 from functools import partial
-from typing import Any, Literal
+from typing import Literal
 
 import numpy as np
 
 from jaxcp.base import checks
+from jaxcp.base.tables import Cell, Row
 from jaxcp.facade import frames
+from jaxcp.facade.frames import TableLike
 from jaxcp.facade.wave.panel import Layout, read_panel
 from jaxcp.facade.wave.published import published_rule, published_traces
 from jaxcp.facade.wave.randomization import UnjudgedError, randomization
@@ -20,7 +23,7 @@ class InconclusiveWarning(UserWarning):
 
 
 def wave_stationarity_check(
-    wave_data: Any,
+    wave_data: TableLike,
     *,
     method: Literal["randomization", "bocd"] = "randomization",
     alpha: float = 0.05,
@@ -28,15 +31,15 @@ def wave_stationarity_check(
     threshold: float = 0.5,
     min_geos_per_cell: int = 1,
     seed: int = 0,
-    geo: Any = None,
-    period: Any = None,
-    outcome: Any = None,
-    cell: Any = None,
-    assignment: Any = None,
-    control: Any = None,
-    start: Any = None,
-    end: Any = None,
-    spend: Any = None,
+    geo: Hashable = None,
+    period: Hashable = None,
+    outcome: Hashable = None,
+    cell: Hashable = None,
+    assignment: TableLike = None,
+    control: Cell = None,
+    start: Cell = None,
+    end: Cell = None,
+    spend: Cell = None,
 ) -> WaveReport:
     """Check whether a shock hit some cells of a geo experiment, or a few large geos, in mid-wave.
 
@@ -74,7 +77,7 @@ def wave_stationarity_check(
         y=panel.y[:, panel.is_test], periods=frames.take_rows(panel.periods, panel.is_test)
     )
     control_cell = panel.cells[panel.control]
-    fields: dict[str, Any] = {"method": method, "threshold": threshold, "control_cell": control_cell}
+    fields: Row = {"method": method, "threshold": threshold, "control_cell": control_cell}
     fields |= {"test_periods": panel.periods, "n_test_periods": len(panel.periods)}
     notes = [panel.window_note]
     try:
@@ -103,7 +106,8 @@ def wave_stationarity_check(
                 if left_out
                 else "there is only one cell"
             )
-        notes.append(f"Cells {frames.listed(left_out)} were left out for lack of data." * bool(left_out))
+        if left_out:
+            notes.append(f"Cells {frames.listed(left_out)} were left out for lack of data.")
     except UnjudgedError as reason:
         warnings.warn(f"The wave could not be judged: {reason}.", InconclusiveWarning, stacklevel=2)
         fields |= {"p_value": None}

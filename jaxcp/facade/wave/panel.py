@@ -2,12 +2,14 @@
 
 import operator
 import re
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Hashable, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
+from jaxcp.base.tables import Cell
 from jaxcp.facade import frames
+from jaxcp.facade.frames import Column, TableLike
 
 WAVE_KEYS = ("spend", "geo_idx", "y", "period_idx", "cell_idx")
 SPEND_NAME = re.compile(r"(spend|cost)(\b|_)", re.I)
@@ -18,15 +20,15 @@ _ALL_PERIODS = "All periods were taken as test periods. If the test covers only 
 class Layout(NamedTuple):
     """The keywords that describe a long table."""
 
-    geo: Any = None
-    period: Any = None
-    outcome: Any = None
-    cell: Any = None
-    assignment: Any = None
-    control: Any = None
-    start: Any = None
-    end: Any = None
-    spend: Any = None
+    geo: Hashable = None
+    period: Hashable = None
+    outcome: Hashable = None
+    cell: Hashable = None
+    assignment: TableLike = None
+    control: Cell = None
+    start: Cell = None
+    end: Cell = None
+    spend: Cell = None
 
 
 class Panel(NamedTuple):
@@ -34,23 +36,32 @@ class Panel(NamedTuple):
 
     y: np.ndarray  # [geos, periods]; NaN where a row is absent
     cell: np.ndarray  # each geo's index into `cells`
-    geos: list[Any]
-    periods: list[Any]
-    cells: list[Any]
+    geos: list[Cell]
+    periods: list[Cell]
+    cells: list[Cell]
     control: int
     is_test: np.ndarray
     window_note: str = ""
 
 
-def read_panel(data: Any, layout: Layout) -> Panel:
+class _Rows(NamedTuple):
+    """Either kind of input, with one entry a row."""
+
+    geos: list[Cell]
+    periods: list[Cell]
+    y: np.ndarray
+    cell_of: dict[Cell, Cell]  # by geo
+    spend: np.ndarray | None
+    guessed_spend: list[Hashable] | None = None  # the columns taken for spend, if the user named none
+
+
+def read_panel(data: TableLike, layout: Layout) -> Panel:
     """Check the rows, and lay them out."""
     if isinstance(data, Mapping) and layout.geo is layout.period is layout.outcome is None:
-        geos, periods, y, cell_of, spend = _from_wave_dict(data)
-        spend_names = None
+        given = _from_wave_dict(data)
     else:
-        geos, periods, y, cell_of, spend, spend_names = _from_long_table(
-            frames.columns_of(data, "wave_data"), layout
-        )
+        given = _from_long_table(frames.columns_of(data, "wave_data"), layout)
+    geos, periods, y, cell_of, spend, spend_names = given
     if not len(y):
         raise ValueError("wave_data has no rows")
     geo_labels, period_labels = _sorted(geos), frames.in_time_order(periods)
@@ -77,34 +88,34 @@ def read_panel(data: Any, layout: Layout) -> Panel:
     )
 
 
-def _text(value: Any) -> str:
+def _text(value: Cell) -> str:
     return str(value).removesuffix(" 00:00:00")
 
 
-def _sorted(labels: Any) -> list[Any]:
+def _sorted(labels: Cell) -> list[Cell]:
     return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
 
 
-def _positions(values: list[Any], labels: list[Any]) -> np.ndarray:
+def _positions(values: list[Cell], labels: list[Cell]) -> np.ndarray:
     position = {label: index for index, label in enumerate(labels)}
     return np.array([position[value] for value in values])
 
 
-def _labels(column: Any, name: Any) -> list[Any]:
+def _labels(column: Column, name: Hashable) -> list[Cell]:
     values = frames.as_list(column)
     if None in values:
         raise ValueError(f"{name!r} is missing at row {values.index(None)}")
     return values
 
 
-def _numbers(column: Any, name: Any) -> np.ndarray:
+def _numbers(column: Column, name: Hashable) -> np.ndarray:
     values = frames.as_numbers(column)
     if values is None:
         raise ValueError(f"{name!r} must hold numbers")
     return values
 
 
-def _from_wave_dict(wave: Mapping[str, Any]) -> tuple[Any, ...]:
+def _from_wave_dict(wave: Mapping[str, Column]) -> _Rows:
     if missing := [key for key in WAVE_KEYS if wave.get(key) is None]:
         raise ValueError(
             f"wave_data lacks the keys {missing}; for a long table, name its geo, period, outcome and cell"
@@ -120,17 +131,19 @@ def _from_wave_dict(wave: Mapping[str, Any]) -> tuple[Any, ...]:
         geo: cell if cell is None else int(cell)
         for geo, cell in enumerate(frames.as_list(np.asarray(wave["cell_idx"])))
     }
-    return geos, periods, _numbers(wave["y"], "y"), cell_of, _numbers(wave["spend"], "spend")
+    return _Rows(geos, periods, _numbers(wave["y"], "y"), cell_of, _numbers(wave["spend"], "spend"))
 
 
-def _from_long_table(columns: dict[Any, Any], layout: Layout) -> tuple[Any, ...]:
+def _from_long_table(columns: dict[Hashable, Column], layout: Layout) -> _Rows:
     is_mapping = isinstance(layout.assignment, Mapping) and layout.geo not in layout.assignment
     for role in ("geo", "period", "outcome", *(() if is_mapping else ("cell",))):
         if getattr(layout, role) is None:
             raise ValueError(
                 f"{role} must name a column of the long table: one of {frames.listed(list(columns), 60)}"
             )
-    spend_names = [layout.spend] if isinstance(layout.spend, str) else list(layout.spend or ())
+    spend_names: list[Hashable] = (
+        [layout.spend] if isinstance(layout.spend, str) else list(layout.spend or ())
+    )
     frames.check_names([layout.geo, layout.period, layout.outcome, *spend_names], columns)
     if len({len(columns[name]) for name in (layout.geo, layout.period, layout.outcome)}) > 1:
         raise ValueError("wave_data's columns must have the same length")
@@ -146,7 +159,7 @@ def _from_long_table(columns: dict[Any, Any], layout: Layout) -> tuple[Any, ...]
         )
     # Two files often disagree on whether a geo is 7 or "7".
     known = {str(geo): geo for geo in set(geos)}
-    cell_of: dict[Any, Any] = {}
+    cell_of: dict[Cell, Cell] = {}
     for geo, cell in ((known.get(str(geo), geo), cell) for geo, cell in pairs if cell is not None):
         if cell_of.setdefault(geo, cell) != cell:
             raise ValueError(f"geo {geo} is in more than one cell: {cell_of[geo]} and {cell}")
@@ -156,11 +169,11 @@ def _from_long_table(columns: dict[Any, Any], layout: Layout) -> tuple[Any, ...]
         named = (name for name in columns if SPEND_NAME.match(str(name)) and name != layout.outcome)
         spend_names = guessed = [name for name in named if frames.as_numbers(columns[name]) is not None]
     spend = np.stack([_numbers(columns[name], name) for name in spend_names], 1) if spend_names else None
-    return geos, periods, _numbers(columns[layout.outcome], layout.outcome), cell_of, spend, guessed
+    return _Rows(geos, periods, _numbers(columns[layout.outcome], layout.outcome), cell_of, spend, guessed)
 
 
 def _test_window(
-    periods: list[Any], layout: Layout, varies: np.ndarray, guessed: list[Any] | None
+    periods: list[Cell], layout: Layout, varies: np.ndarray, guessed: list[Cell] | None
 ) -> tuple[np.ndarray, str]:
     """The test periods, and a note on how they were found. Spend settles what `start` and `end` leave open."""
     is_inside = _within_bounds(periods, layout)
@@ -189,7 +202,7 @@ def _test_window(
     return is_test, "" if (is_test == is_inside).all() else f"{note}; its periods are {by_spend}."
 
 
-def _within_bounds(periods: list[Any], layout: Layout) -> np.ndarray:
+def _within_bounds(periods: list[Cell], layout: Layout) -> np.ndarray:
     is_inside = np.ones(len(periods), bool)
     for name, bound, holds in (("start", layout.start, operator.ge), ("end", layout.end, operator.le)):
         if bound is None:
@@ -223,7 +236,7 @@ def _spend_varies(
     return varies
 
 
-def _control(cells: list[Any], control: Any) -> int:
+def _control(cells: list[Cell], control: Cell) -> int:
     names = [str(cell) for cell in cells]
     if control is None:
         return next((index for index, name in enumerate(names) if _CONTROL_NAME.fullmatch(name)), 0)

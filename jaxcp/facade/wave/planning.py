@@ -3,17 +3,21 @@
 import dataclasses
 from functools import partial
 from statistics import NormalDist
-from typing import Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
 
 from jaxcp.base import checks
-from jaxcp.base.tables import Row, format_cell, format_table
+from jaxcp.base.tables import Cell, Row, format_cell, format_table
+from jaxcp.facade.frames import TableLike
 from jaxcp.facade.report import Report
 from jaxcp.facade.wave.panel import Layout, read_panel
 from jaxcp.facade.wave.randomization import FEWEST_EARLIER_PERIODS, typical_unit
 from jaxcp.waves.guard import FEWEST_PERIODS, wave_test
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_EARLIER = 100  # periods of history in a simulated wave; more would add time, and little power
 _MOST_SIZES = 24
@@ -54,14 +58,14 @@ class WavePlan(Report):
     def _table(self) -> tuple[list[Row], None]:
         return self.curve, None
 
-    def _draw(self, figure: Any) -> None:
+    def _draw(self, figure: "Figure") -> None:
         from jaxcp.facade.plots.waves import draw_plan
 
         draw_plan(figure, self)
 
 
 def plan_wave(
-    pre_period: Any,
+    pre_period: TableLike,
     *,
     num_periods: int,
     power: float = 0.8,
@@ -69,7 +73,7 @@ def plan_wave(
     relative: bool | None = None,
     num_waves: int = 400,
     seed: int = 0,
-    **layout: Any,
+    **layout: Cell,
 ) -> WavePlan:
     """Simulate waves from data without treatment, assigning its geos to cells afresh each time.
 

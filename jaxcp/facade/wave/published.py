@@ -1,19 +1,16 @@
 """mmm-framework's rule: BOCD on each cell's contrast with the control."""
 
-from typing import Any
-
 import jax
 import numpy as np
 
 from jaxcp.base.columns import standardise
+from jaxcp.base.tables import Cell, Row
 from jaxcp.bayes.filtering import bocd
 from jaxcp.facade.wave.panel import Panel
 from jaxcp.facade.wave.report import shock_row
 
 
-def published_rule(
-    panel: Panel, hazard: float, threshold: float, fewest: int
-) -> tuple[dict[str, Any], list[Any]]:
+def published_rule(panel: Panel, hazard: float, threshold: float, fewest: int) -> tuple[Row, list[Cell]]:
     """The report's fields by mmm-framework's rule, and the cells that it could not judge."""
     members = (panel.cell == np.arange(len(panel.cells))[:, None]).astype(float)
     counts = members @ np.isfinite(panel.y)
@@ -47,6 +44,6 @@ def published_rule(
     ]
 
 
-def published_traces(panel: Panel, hazard: float, threshold: float, fewest: int) -> dict[Any, list[float]]:
+def published_traces(panel: Panel, hazard: float, threshold: float, fewest: int) -> dict[Cell, list[float]]:
     """Only the rule's `cp_prob` for each cell."""
     return published_rule(panel, hazard, threshold, fewest)[0]["_traces"]()

@@ -1,17 +1,18 @@
 """Run `wave_test` on a panel, and put what it finds in the table's own labels."""
 
 import math
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
+from jax import Array
 
 from jaxcp.base.columns import standardise
-from jaxcp.base.tables import Row
+from jaxcp.base.tables import Cell, Row
 from jaxcp.facade import frames
 from jaxcp.facade.wave.panel import Panel
 from jaxcp.facade.wave.report import shock_row
-from jaxcp.waves.guard import wave_test
+from jaxcp.waves.guard import Null, wave_test
 from jaxcp.waves.result import WaveTest
 
 FEWEST_EARLIER_PERIODS = 3  # a level and a loading leave fewer no noise to tell of
@@ -34,9 +35,9 @@ class UnjudgedError(Exception):
 class Findings(NamedTuple):
     """What the default method adds to a report."""
 
-    fields: dict[str, Any]
+    fields: Row
     notes: list[str]
-    left_out: list[Any]  # the cells that could not be judged
+    left_out: list[Cell]  # the cells that could not be judged
 
 
 def typical_unit(y: np.ndarray) -> float:
@@ -55,7 +56,7 @@ def randomization(panel: Panel, history: np.ndarray, alpha: float, fewest: int, 
     unit, is_left_out = typical_unit(panel.y), (np.bincount(cell)[cell] < fewest)[:, None]
     y, history = (np.where(is_left_out, np.nan, outcome / unit) for outcome in (panel.y, history))
 
-    def test(y: np.ndarray, level: float, null: Any = "auto") -> WaveTest:
+    def test(y: np.ndarray, level: float, null: Null = "auto") -> WaveTest:
         found = wave_test(
             jax.random.key(seed),
             y,
@@ -78,7 +79,7 @@ def randomization(panel: Panel, history: np.ndarray, alpha: float, fewest: int, 
             else "fewer than two cells have outcomes that vary"
         )
     breaks, is_contaminated, latest = [], np.zeros(len(panel.periods), bool), found
-    geo_series: dict[Any, np.ndarray] = {}
+    geo_series: dict[Cell, np.ndarray] = {}
     for _ in range(_MOST_SHOCKS_A_CELL):
         if not (latest.is_shocked & found.is_shocked).any():
             break
@@ -115,7 +116,7 @@ def randomization(panel: Panel, history: np.ndarray, alpha: float, fewest: int, 
     return Findings(fields, notes, [] if explains_gaps else left_out)
 
 
-def _timing(panel: Panel, onset: Any, end: Any) -> dict[str, Any]:
+def _timing(panel: Panel, onset: Array, end: Array) -> Row:
     return {
         "onset": panel.periods[onset],
         "until": panel.periods[end - 1] if end < len(panel.periods) else None,
@@ -157,7 +158,7 @@ def _geo_rows(panel: Panel, found: WaveTest, geos: np.ndarray, unit: float) -> l
     ]
 
 
-def _onsets_by(role: str, breaks: list[Row]) -> dict[Any, list[Any]]:
+def _onsets_by(role: str, breaks: list[Row]) -> dict[Cell, list[Cell]]:
     names = dict.fromkeys(shock[role] for shock in breaks if shock[role] is not None)
     return {
         name: frames.in_time_order(shock["onset"] for shock in breaks if shock[role] == name)

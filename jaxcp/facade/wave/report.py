@@ -3,18 +3,21 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 
-from jaxcp.base.tables import Row, format_cell, plain
+from jaxcp.base.tables import Cell, Row, format_cell, plain
 from jaxcp.facade.report import Report
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _MOST_LINES = 25
 _COLUMNS = "cell", "versus", "onset", "until", "size", "p_value", "geo", "absent"
 
 
-def shock_row(**known: Any) -> Row:
+def shock_row(**known: Cell) -> Row:
     """One of a report's `breaks`."""
     return dict.fromkeys(_COLUMNS) | {"absent": False} | known
 
@@ -32,29 +35,29 @@ class WaveReport(Report):
     """Each shock's `cell`, `versus` (the other cell where only two remain), `onset`, `until` (its last
     period, or None if it lasts), `size` in the outcome's unit a geo, and `p_value`. A shock to one geo has
     its `geo`, which is otherwise None, and `absent` says whether that geo stopped reporting."""
-    geo_breaks: dict[Any, list[Any]] = dataclasses.field(default_factory=dict)
+    geo_breaks: dict[Cell, list[Cell]] = dataclasses.field(default_factory=dict)
     """Each shocked geo's onsets. Their cells are in `cell_breaks`."""
-    contaminated_periods: list[Any] = dataclasses.field(default_factory=list)
+    contaminated_periods: list[Cell] = dataclasses.field(default_factory=list)
     """Pass these to `censor_periods`."""
-    test_periods: list[Any]
-    control_cell: Any
+    test_periods: list[Cell]
+    control_cell: Cell
 
     flagged: bool = False
-    break_periods: list[Any] = dataclasses.field(default_factory=list)
+    break_periods: list[Cell] = dataclasses.field(default_factory=list)
     """The onsets; with `method="bocd"`, the alarms, which come one period later."""
-    cell_breaks: dict[Any, list[Any]] = dataclasses.field(default_factory=dict)
+    cell_breaks: dict[Cell, list[Cell]] = dataclasses.field(default_factory=dict)
     control: str = "none"
     """`"holdout"`, `"center-cell"`, or `"none"` if the check was skipped."""
     n_test_periods: int
     n_series: int = 0
     threshold: float
     note: str = ""
-    _traces: Callable[[], dict[Any, list[float]]] = dataclasses.field(default=dict, compare=False)
-    _series: dict[Any, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
-    _geo_series: dict[Any, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
+    _traces: Callable[[], dict[Cell, list[float]]] = dataclasses.field(default=dict, compare=False)
+    _series: dict[Cell, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
+    _geo_series: dict[Cell, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
 
     @functools.cached_property
-    def cp_prob(self) -> dict[Any, list[float]]:
+    def cp_prob(self) -> dict[Cell, list[float]]:
         """The published rule's trace for each cell. The default method needs none, so it runs on first use."""
         return self._traces()
 
@@ -63,7 +66,7 @@ class WaveReport(Report):
         """The largest `cp_prob` that could raise an alarm."""
         return max((p for trace in self.cp_prob.values() for p in trace[2:]), default=0.0)
 
-    def to_dict(self) -> dict[str, Any]:
+    def to_dict(self) -> Row:
         return super().to_dict() | plain({"max_cp_prob": self.max_cp_prob, "cp_prob": self.cp_prob})
 
     def _summary(self) -> str:
@@ -83,7 +86,7 @@ class WaveReport(Report):
     def _table(self) -> tuple[list[Row], list[str]]:
         return self.breaks, list(_COLUMNS)
 
-    def _draw(self, figure: Any) -> None:
+    def _draw(self, figure: "Figure") -> None:
         from jaxcp.facade.plots.waves import draw_wave
 
         draw_wave(figure, self, self._series, self._geo_series)
@@ -108,5 +111,5 @@ def _sentence(shock: Row) -> str:
     return f"{who} {moved} from {format_cell(shock['onset'])} {until}."
 
 
-def _span(periods: list[Any]) -> str:
+def _span(periods: list[Cell]) -> str:
     return f", between {format_cell(periods[0])} and {format_cell(periods[-1])}" if periods else ""

@@ -1,4 +1,4 @@
-"""Measure the error rates: `python -m benchmarks.accuracy [detect] [power] [screen] [waves] [geos] [online]`."""
+"""Measure the error rates: `python -m benchmarks.accuracy [PART]...`, with the parts named in `PARTS`."""
 
 import json
 import os
@@ -11,7 +11,7 @@ import numpy as np
 import polars as pl
 
 import jaxcp
-from jaxcp import metrics, online
+from jaxcp import costs, metrics, online
 from tests.null_series import NOISES
 from tests.simulated_waves import (
     KINDS,
@@ -35,6 +35,20 @@ def show(name, *values):
         "|",
         flush=True,
     )
+
+
+def bic():
+    """False alarms (%) over 10,000 Gaussian series of 30, 100 and 1,000 points."""
+    for name, cost, channels in (
+        ('`"mean"`', "mean", ()),
+        ('`"variance"`', "variance", ()),
+        ('`"meanvar"`', "meanvar", ()),
+        ('`"linear"`', "linear", ()),
+        ("`Channels()`, 20 of them", costs.Channels(), (20,)),
+    ):
+        rng = np.random.default_rng(2)
+        batches = (rng.standard_normal((10_000, *channels, n), "float32") for n in (30, 100, 1000))
+        show(name, *(jaxcp.bic(y, cost=cost).detected.mean() for y in batches))
 
 
 def detect_all(batch):
@@ -162,7 +176,15 @@ def online_():
         show(name, f"{1 / online.run(tuned, fresh)[1].alarm.mean():.0f}")
 
 
-PARTS = {"detect": detect, "power": power, "screen": screen, "waves": waves, "geos": geos, "online": online_}
+PARTS = {
+    "bic": bic,
+    "detect": detect,
+    "power": power,
+    "screen": screen,
+    "waves": waves,
+    "geos": geos,
+    "online": online_,
+}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -13,7 +13,7 @@ Result = TypeVar("Result")
 
 # The tag is undocumented, and XLA aborts on a call that it can't emit. So it is used only on the releases that
 # need it and were tested with it, and its code, which leans on JAX's internals, is loaded only there.
-_RELEASES_THAT_NEED_IT = frozenset({"0.10.2"})
+_RELEASES_THAT_NEED_IT = frozenset({"0.10.2", "0.11.0", "0.11.1", "0.11.2"})
 
 
 def is_fusing() -> bool:

@@ -88,7 +88,7 @@ def randomization(panel: Panel, history: np.ndarray, alpha: float, fewest: int, 
         geo_series |= {panel.geos[geo]: np.asarray(found.geo_deviation[geo]) * unit for geo in geos}
         is_contaminated |= latest.is_contaminated
         # A shocked cell may hold a second shock, or a ramp, in the periods that remain.
-        null = "relabel" if found.by_relabelling else "time"
+        null: Null = "relabel" if found.by_relabelling else "time"
         latest = test(np.where(is_contaminated, np.nan, y), max(alpha * _FOLLOW_UP_SHARE, 2e-3), null)
 
     is_seen = np.isfinite(found.deviation)

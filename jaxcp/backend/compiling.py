@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import TypeVar
 
 import jax
+import jaxlib
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
-from jaxcp.backend.cpu.fusion import is_fusing
 from jaxcp.backend.devices import is_inside_a_transformation
 
 Result = TypeVar("Result")
+
+_RELEASES_WITH_OLDER_EMITTERS = frozenset({"0.10.2", "0.11.0"})  # which compile faster, and run as fast
 
 
 def run_large_program(
@@ -23,7 +25,7 @@ def run_large_program(
     """
     options: tuple[tuple[str, object], ...] = ()
     if not is_inside_a_transformation(args) and _is_on_a_cpu(args):
-        if is_fusing():  # on those releases, the older emitters compile faster and run as fast
+        if jaxlib.__version__ in _RELEASES_WITH_OLDER_EMITTERS:
             options += (("xla_cpu_use_fusion_emitters", False),)
         if num_points <= tuning.MOST_POINTS_UNOPTIMISED:
             options += (("xla_backend_optimization_level", 0),)

@@ -5,10 +5,11 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
-from jaxtyping import Bool, Float, Int
+from jaxtyping import Bool, Float, Int, PyTree
 
 from jaxcp.waves.over_time import over_time
 from jaxcp.waves.relabelling import by_relabelling, memberships, relabellings
@@ -51,6 +52,13 @@ def time_can_reach(alpha: Array, num_periods: Array) -> Array:
     return math.log(2) - log_orders < jnp.log(alpha)
 
 
+def _cond(
+    is_first: Array, first: Callable[..., PyTree], second: Callable[..., PyTree], *args: Array
+) -> PyTree:
+    """`lax.cond`. Under `vmap` inside `shard_map` it fails on a branch's constants, unless `jit` encloses them."""
+    return lax.cond(is_first, jax.jit(first), jax.jit(second), *args)
+
+
 def search_cells(
     wave: Residuals,
     history: Residuals | None,
@@ -70,10 +78,10 @@ def search_cells(
         if draws.first_relabelled is None:
             return afresh()
         as_at_first = partial(by_relabelling, wave, is_active, members, draws.first_relabelled)
-        return lax.cond(is_active.all(), as_at_first, afresh)
+        return _cond(is_active.all(), as_at_first, afresh)
 
     resample = partial(over_time, wave, history, uniforms=draws.uniforms)
-    either = partial(lax.cond, test.relabels, relabel, resample)
+    either = partial(_cond, test.relabels, relabel, resample)
     nulls: dict[str, Callable[[Array, Array], tuple[Array, Array]]]
     nulls = {"relabel": relabel, "time": resample, "auto": either}
 

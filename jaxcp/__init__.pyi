@@ -4,6 +4,7 @@ from . import models as models
 from . import noise as noise
 from . import online as online
 from . import topology as topology
+from .base.padding import pad as pad
 from .base.results import Calibration as Calibration
 from .bayes.filtering import Bocd as Bocd
 from .bayes.filtering import bocd as bocd
@@ -32,6 +33,9 @@ from .metrics import locations as locations
 from .scales import mad as mad
 from .scales import noise_sd as noise_sd
 from .scales import sd as sd
+from .segmentation.anomalies import Anomalies as Anomalies
+from .segmentation.anomalies import anomalies as anomalies
+from .segmentation.means import segment_means as segment_means
 from .segmentation.segment import Segmentation as Segmentation
 from .segmentation.segment import SegmentationPath as SegmentationPath
 from .segmentation.segment import seeded_segment as seeded_segment

@@ -1,6 +1,7 @@
 """The centre and spread of a series, ignoring missing values."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,6 +14,7 @@ from jaxcp.backend.batching import on_flat_batch
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.reductions import MAX, MIN, SUM, TALLY
 from jaxcp.backend.schedules import Schedule, run_kernel
+from jaxcp.backend.shapes import Program, in_rounded_shape
 from jaxcp.base.arrays import at_least
 from jaxcp.base.gaps import pack_rows
 from jaxcp.base.precision import centred
@@ -141,16 +143,25 @@ def moments_kernel(schedule: Schedule, y: Array, _: object = ()) -> Moments:
 
 def spread_kernel(schedule: Schedule, y: Array, _: object = ()) -> Spread:
     """The median and scaled MAD of one series; NaN if it is empty or holds an infinity."""
-    count, low, high = schedule.reduce(
-        lambda value: ((value == value).astype("int32"), *_for_extremes(value)),
-        (TALLY, MIN, MAX),
-        lax.stop_gradient(y),
-    )
+    count, low, high = _count_and_range(schedule, y)
     finite = jnp.isfinite(high - low)
     lower, half_gap = _median(schedule, y, count, low, high)
     deviations = jnp.abs((y - lower) - half_gap)
     mad = MAD_TO_SD * sum(_median(schedule, deviations, count, jnp.zeros_like(low), high - low))
     return Spread(jnp.where(finite, lower + half_gap, jnp.nan), jnp.where(finite, mad, jnp.nan))
+
+
+def _median_kernel(schedule: Schedule, y: Array, _: object = ()) -> Array:
+    count, low, high = _count_and_range(schedule, y)
+    return jnp.where(jnp.isfinite(high - low), sum(_median(schedule, y, count, low, high)), jnp.nan)
+
+
+def _count_and_range(schedule: Schedule, y: Array) -> tuple[Array, ...]:
+    return schedule.reduce(
+        lambda value: ((value == value).astype("int32"), *_for_extremes(value)),
+        (TALLY, MIN, MAX),
+        lax.stop_gradient(y),
+    )
 
 
 def _for_extremes(value: Array) -> tuple[Array, Array]:
@@ -191,12 +202,18 @@ def _median(schedule: Schedule, y: Array, count: Array, low: Array, high: Array)
 
 moments = jax.jit(partial(run_kernel, moments_kernel))
 spread = jax.jit(partial(run_kernel, spread_kernel))
+median = jax.jit(partial(run_kernel, _median_kernel))
+
+
+def _of_each(scale: Callable[[Array], Array], y: ArrayLike, steps_a_point: int) -> Array:
+    series = centred(y).values
+    return in_rounded_shape(Program(scale, lambda n: steps_a_point), scale, series, series.shape[:-1])
 
 
 @entry_point
 def sd(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
     """The standard deviation with `ddof=1`. NaN with under two points, an infinity or mere round-off."""
-    return _sd(centred(y).values)
+    return _of_each(_sd, y, 1)
 
 
 @jax.jit
@@ -208,7 +225,7 @@ def _sd(y: Array) -> Array:
 @entry_point
 def mad(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
     """`1.4826 * median(|y - median(y)|)`. NaN with no points, an infinity or mere round-off."""
-    return _mad(centred(y).values)
+    return _of_each(_mad, y, 5)
 
 
 @jax.jit
@@ -224,7 +241,7 @@ def noise_sd(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
     It is the MAD of the differences over √2. Where over 5% of neighbours tie, as in counts, it is their root
     mean square without the far ones. NaN with under three points, an infinity or mere round-off.
     """
-    return _noise_sd(centred(y).values)
+    return _of_each(_noise_sd, y, 10)
 
 
 @jax.jit
@@ -296,3 +313,12 @@ def noise_variance(x: Array) -> tuple[Array, Array]:
     step_variance = jnp.where(is_tied, jnp.nanvar(steps, ddof=1), step_mad**2)
     variance = jnp.where(is_short, value_mad**2, step_variance / 2 + rounding)
     return jnp.where(exceeds_round_off(jnp.sqrt(variance), centre), variance, jnp.nan), rounding
+
+
+def typical_weight(x: Array, weights: Array) -> Array:
+    """The harmonic mean of the weights of one series' observed points, by which their plain variance is smaller."""
+    if not weights.ndim:
+        return weights
+    is_observed = jnp.atleast_2d(x == x).all(0)
+    total = jnp.sum(jnp.where(is_observed, 1 / weights, 0))
+    return jnp.where(total > 0, is_observed.sum() / jnp.where(total > 0, total, 1), 1)

@@ -23,6 +23,7 @@ class Case(NamedTuple):
     can_centre: bool = True
     is_panel: bool = False  # it has geos as well as time, so the tests of the time axis take another form
     is_stream: bool = False  # it is given its units, and judges each point apart
+    counts_time: bool = False  # a missing point takes up its index
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
 
@@ -75,12 +76,14 @@ CASES = {
     "changepoint_posterior": Case(jaxcp.changepoint_posterior, HAZARD, smooth="log_evidence", **BAYES),
     "sample_segmentation": Case(partial(jaxcp.sample_segmentation, KEY), HAZARD, by_row=("is_change",)),
     "fit_bocd": Case(fitted, HAZARD, **BAYES),
-    "best_split linear": Case(partial(jaxcp.best_split, cost="linear"), (), {"gain": 2}, "statistic"),
+    "best_split linear": Case(
+        partial(jaxcp.best_split, cost="linear"), (), {"gain": 2}, "statistic", counts_time=True
+    ),
     "bootstrap_test": Case(partial(jaxcp.bootstrap_test, KEY, num_resamples=19), ALPHA, random=RESAMPLED),
     "change_test": Case(gate, ALPHA, random=RESAMPLED),
     "segment": Case(partial(jaxcp.segment, num_changes=2), (), {"cost": 2}, "cost", needs_spread=False),
     "segment penalty": Case(
-        partial(jaxcp.segment, penalty=9.0), PENALTY, {"cost": 2}, "cost", needs_spread=False
+        partial(jaxcp.segment, penalty=9.1), PENALTY, {"cost": 2}, "cost", needs_spread=False
     ),
     "segment_path": Case(
         partial(jaxcp.segment_path, max_changes=3),
@@ -95,6 +98,12 @@ CASES = {
     "seeded_segment": Case(
         partial(jaxcp.seeded_segment, cost="rank", penalty=6.0), PENALTY, needs_spread=False
     ),
+    "segment l1": Case(
+        partial(jaxcp.segment, cost="l1", num_changes=1), (), {"cost": 1}, "cost", needs_spread=False
+    ),
+    "segment rbf": Case(partial(jaxcp.segment, cost="rbf", penalty=2.0), PENALTY),
+    "bic autoregression": Case(partial(jaxcp.bic, cost=jaxcp.costs.Regression(1)), smooth="statistic"),
+    "anomalies": Case(jaxcp.anomalies, ("point_penalty", 5.0, 9.0, -1.0), {"scale": 1}),
     "wave_test": Case(
         as_wave,
         ALPHA,
@@ -112,7 +121,7 @@ CASES = {
     ),
 }
 
-# Public callables that take no series; each has tests of its own.
+# Public callables that are not functions of one series alone; each has tests of its own.
 NOT_OF_A_SERIES = {
     *(
         "calibrate",
@@ -121,6 +130,8 @@ NOT_OF_A_SERIES = {
         "sweep",
         "uncalibrated",
         "locations",
+        "pad",
+        "segment_means",
         "plot_run_lengths",
         "detect",
         "screen",

@@ -108,7 +108,7 @@ def test_only_the_backend_knows_the_platform():
     )
     files = {path.relative_to(SOURCE): path.read_text("utf-8") for path in SOURCE.rglob("*.py")}
     packages = {path.parts[0] for path, text in files.items() if hardware.search(text)}
-    assert packages <= {"backend", "segmentation", "detection"}  # those two still mark their own loops
+    assert packages == {"backend"}
     assert not [path for path, text in files.items() if "default_backend" in text or "jax._src" in text]
 
 

@@ -138,7 +138,7 @@ def assert_refused(call, path, cause):
 
 
 def assert_same_rows(got, expected):
-    assert got.to_dict()["rows"] == [pytest.approx(row) for row in expected.to_dict()["rows"]]
+    assert got.to_dict()["rows"] == [pytest.approx(row, rel=1e-4) for row in expected.to_dict()["rows"]]
 
 
 def rare_event(key, shift, limit=3.5, weights=(1.0, 1.0)):

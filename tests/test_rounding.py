@@ -20,7 +20,7 @@ class Squares(costs.Mean):
     """It redefines a method, so nothing says that it ignores the level."""
 
     def score(self, stats, count):
-        return stats[2]
+        return stats.squares
 
 
 @pytest.mark.slow
@@ -184,3 +184,15 @@ def test_a_step_in_a_quiet_stretch_is_found_beside_a_loud_one():
     found = segment(batch, cost="meanvar", penalty=4 * np.log(65))
     assert found.is_change[:, 52].all()
     assert np.median(found.num_changes) == 2
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "options", [{"penalty": 5.0, "min_size": 5}, {"num_changes": 6, "min_size": 4}], ids=str
+)
+def test_an_outlier_anywhere_in_a_block_leaves_the_optimum(options):
+    batch = np.stack([steps(seed, [70, 70], [0, 1.5]) for seed in range(70)]).astype("float32")
+    batch[np.arange(35), 30 + np.arange(35)] = 30_000
+    batch[35:] += 10_000 * (np.arange(140) >= 30 + np.arange(35)[:, None])
+    found = jax.jit(partial(segment, weights=np.ones(140), **options))(batch)
+    assert locations(found.is_change) == [optimum(y, **options) for y in batch]

@@ -4,79 +4,15 @@ import jax
 import numpy as np
 import pytest
 import ruptures
-from scipy import special, stats
 
 import jaxcp
 from jaxcp import costs, locations, metrics, segment
-from tests.helpers import KEY, gpu_schedule, quick_and_slow, steps
-
-
-class Range(costs.Cost):
-    """A user's own cost."""
-
-    def empty(self):
-        return np.inf, -np.inf
-
-    def add(self, stats, x, count):
-        return jax.numpy.minimum(stats[0], x), jax.numpy.maximum(stats[1], x)
-
-    def score(self, stats, count):
-        return count * (stats[1] - stats[0])
+from tests.definitions import Range
+from tests.helpers import KEY, gpu_schedule, steps
 
 
 def squares(x):
-    return np.sum((x - x.mean(-1, keepdims=True)) ** 2)
-
-
-def line_squares(x):
-    return np.sum((x - np.polyval(np.polyfit(np.arange(len(x)), x, 1), np.arange(len(x)))) ** 2)
-
-
-# name -> the cost, and its definition on a series y and a slice s
-COSTS = {
-    "mean": ("mean", lambda y, s: squares(y[s])),
-    "variance": (costs.Variance(1e-12), lambda y, s: len(y[s]) * np.log(np.mean((y[s] - y.mean()) ** 2))),
-    "meanvar": (costs.MeanVariance(1e-12), lambda y, s: len(y[s]) * np.log(y[s].var())),
-    "linear": ("linear", lambda y, s: line_squares(y[s])),
-    "poisson": ("poisson", lambda y, s: 2 * special.kl_div(y[s], y[s].mean()).sum()),
-    "rank": ("rank", lambda y, s: squares((stats.rankdata(y) * 12**0.5 / len(y))[s])),
-    "channels": (costs.Channels(), lambda y, s: squares(y[:, s])),
-    "own": (Range(), lambda y, s: len(y[s]) * np.ptp(y[s])),
-}
-
-
-def short_series(name):
-    rng = np.random.default_rng(0)
-    if name == "poisson":
-        return rng.poisson(rng.choice([0.3, 3, 9], (20, 4)).repeat(3, 1)).astype(float)
-    shape = (20, 2) if name == "channels" else (20,)
-    return (
-        (rng.normal(0, 2, (*shape, 4)).repeat(3, -1) + rng.standard_normal((*shape, 12)))
-        .astype("float32")
-        .astype(float)
-    )
-
-
-@pytest.mark.parametrize("name", quick_and_slow(COSTS, "mean", "meanvar", "own"))
-def test_every_cost_matches_brute_force(name):
-    (cost, definition), batch = COSTS[name], short_series(name)
-    options = [
-        c for k in range(6) for c in itertools.combinations(range(2, 11), k) if min(np.diff([0, *c, 12])) >= 2
-    ]
-    penalised = segment(batch, cost=cost, penalty=2.0)
-    path = jaxcp.segment_path(batch, cost=cost, max_changes=3)
-    gains = jaxcp.split_gains(batch, cost=cost, min_size=2)
-    for row, y in enumerate(batch):
-        part = {(a, b): definition(y, slice(a, b)) for a in range(11) for b in range(a + 2, 13)}
-        total = {c: sum(part[ends] for ends in itertools.pairwise([0, *c, 12])) for c in options}
-        found = tuple(locations(penalised.is_change[row]))
-        assert total[found] + 2 * len(found) == pytest.approx(
-            min(total[c] + 2 * len(c) for c in options), abs=1e-3
-        )
-        assert penalised.cost[row] == pytest.approx(total[found], abs=2e-3)
-        best = [min(total[c] for c in options if len(c) == k) for k in range(4)]
-        np.testing.assert_allclose(path.cost[row], best, atol=2e-3)
-        np.testing.assert_allclose(gains[row, 2:11], [total[()] - total[t,] for t in range(2, 11)], atol=2e-3)
+    return np.sum((x - x.mean()) ** 2)
 
 
 @pytest.mark.parametrize("min_size", [1, 2, 7])
@@ -138,7 +74,7 @@ def test_long_series():
     for search in (segment, jaxcp.seeded_segment):
         np.testing.assert_allclose(locations(search(y, penalty=40.0).is_change), [100_000, 100_050], atol=2)
     with pytest.raises(ValueError, match="seeded_segment"):
-        segment(np.zeros(300_000), cost="linear", penalty=1.0)
+        segment(np.zeros(300_000), cost=Range(), penalty=1.0)
 
 
 @pytest.mark.slow

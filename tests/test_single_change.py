@@ -97,3 +97,18 @@ def test_the_six_assays(data):
                 assert found.statistic == pytest.approx(float(row[prefix + name]), rel=1e-4)
         p_value, expected = jaxcp.permutation_test(jax.random.key(0), y).p_value, float(row["p_value"])
         assert abs(p_value - expected) < 4 * np.sqrt(expected / 9999)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("shape", [(3, 1025), (40, 1024), (2, 70_001)])
+def test_long_series_and_clashing_strides(shape):
+    y = 1000 + np.random.default_rng(0).standard_normal(shape).astype("float32")
+    y[:, 300:340] = np.nan
+    seen, size = np.flatnonzero(y[0] == y[0]), shape[1] - 40
+    centred = y[:, seen] - y[:, seen].mean(-1, dtype=float, keepdims=True)
+    before = np.arange(3, size - 2)
+    gains = centred.cumsum(-1)[:, before - 1] ** 2 * size / (before * (size - before))
+    np.testing.assert_allclose(jaxcp.split_gains(y)[:, seen[before]], gains, atol=2e-3)
+    np.testing.assert_array_equal(jaxcp.best_split(y).location, seen[before[gains.argmax(-1)]])
+    deviations = abs(centred - np.median(centred, -1, keepdims=True))
+    np.testing.assert_allclose(jaxcp.mad(y), 1.4826 * np.median(deviations, -1), rtol=1e-4)

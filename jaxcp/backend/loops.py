@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.platforms import by_platform
-from jaxcp.base.arrays import merge_leading_axes, num_rows
+from jaxcp.base.arrays import at, filled, merge_leading_axes, num_rows
 
 Carry = TypeVar("Carry")
 Output = TypeVar("Output")
@@ -24,9 +24,50 @@ def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Car
     return fused(partial(lax.scan, step))(carry, xs)
 
 
+def loop_nest(function: Callable[..., Output]) -> Callable[..., Output]:
+    """Mark a function whose loops have steps so cheap that their own cost would tell."""
+    return fused(function)
+
+
 def precomputed(function: Callable[..., Array], *args: Array) -> Array:
     """`function(*args)` in a loop of its own, for values that would not vectorise inside their consumer."""
     return fused(function)(*args)
+
+
+def entry(stacked: PyTree, index: Array) -> PyTree:
+    """One entry of each leaf's first axis."""
+    return jax.tree.map(lambda leaf: at(leaf, index), stacked)
+
+
+def with_entry(stacked: PyTree, index: Array, new: PyTree) -> PyTree:
+    """Each leaf with that entry replaced, which inside a loop happens in place."""
+
+    def replaced(leaf: Array, value: Array) -> Array:
+        return lax.dynamic_update_index_in_dim(leaf, value, index, 0, allow_negative_indices=False)
+
+    return jax.tree.map(replaced, stacked, new)
+
+
+class Shelf(NamedTuple):
+    """Stacked entries that a loop both reads and replaces.
+
+    A new entry is held back until the next use. If a step wrote after reading, XLA might copy the whole stack.
+    """
+
+    stacked: PyTree
+    held_index: Array
+    held: PyTree
+
+    @classmethod
+    def of(cls, stacked: PyTree) -> "Shelf":
+        first = filled(jax.tree.leaves(stacked)[0], 0, (), "int32")
+        return cls(stacked, first, entry(stacked, first))
+
+    def get(self, index: Array) -> PyTree:
+        return entry(with_entry(*self), index)
+
+    def put(self, index: Array, new: PyTree) -> "Shelf":
+        return Shelf(with_entry(*self), index, new)
 
 
 def spare_steps(n: int) -> int:
@@ -56,6 +97,17 @@ def long_scan(
     scan_block = partial(lax.scan, step, reverse=reverse)
     carry, outputs = lax.scan(scan_block, carry, jax.tree.map(split, xs), reverse=reverse)
     return carry, jax.tree.map(join, outputs)
+
+
+def sums_down_rows(rows: Array, *, reverse: bool = False) -> Array:
+    """`cumsum` over the first axis of a small matrix."""
+
+    def in_turn(rows: Array) -> Array:
+        return lax.scan(
+            lambda total, row: (total + row,) * 2, jnp.zeros_like(rows[0]), rows, reverse=reverse
+        )[1]
+
+    return by_platform(rows, cpu=in_turn, gpu=partial(lax.cumsum, reverse=reverse))
 
 
 def decaying_sums(decay: Array, terms: Array) -> Array:

@@ -1,27 +1,30 @@
-"""Two ways to pass over time, so that each formula is written once.
+"""Ways to pass over time, so that each formula is written once.
 
 A kernel is a function `(schedule, y, shared)` with time first in `y`. It states its sums and maxima through the
-schedule, which is `Sequential` on a CPU and `Parallel` elsewhere.
+schedule, which is `Sequential` on a CPU, `Striped` for a long series there, and `Parallel` elsewhere.
 """
 
 from collections.abc import Callable
 from functools import partial
-from typing import TypeVar
+from typing import TypeVar, cast
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from jax import Array
+from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
 from jaxcp.backend.batching import in_chunks, on_flat_batch
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.cpu.sequential import Sequential
+from jaxcp.backend.cpu.striped import Striped, as_stripes
 from jaxcp.backend.gpu.parallel import Parallel
 from jaxcp.backend.platforms import by_platform
 from jaxcp.backend.reductions import Score, Terms
 from jaxcp.base.arrays import at_least
+
+_LONGEST_STRIPED = 2**24  # its counts are floats
 
 Result = TypeVar("Result")
 Schedule = type[Sequential] | type[Parallel]
@@ -49,6 +52,9 @@ def _in_lanes(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
     # Missing values change no answer. These spare the unrolled loops a remainder, and fill the lanes.
     count, n = rows.shape
     spare_lanes = max(tuning.FEWEST_LANES - count, 0) if count >= tuning.FEWEST_SERIES_TO_PAD else 0
+    if n % tuning.CLASHING_STRIDE == 0 and count > tuning.FEWEST_SERIES_TO_PAD:
+        # Rows this far apart evict each other from the cache. XLA would skip a plain copy.
+        rows = lax.map(lambda row: jnp.pad(row, (0, tuning.VECTOR // 2)), rows)[:, :n]
     columns = jnp.pad(rows.T, ((0, -n % tuning.UNROLL), (0, spare_lanes)), constant_values=np.nan)
 
     def as_rows(result: Array) -> Array:
@@ -58,9 +64,19 @@ def _in_lanes(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
     return jax.tree.map(as_rows, kernel(Sequential, columns, shared))
 
 
+def _striped(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
+    def of_one(series: Array) -> Result:
+        results = kernel(cast(Schedule, Striped), as_stripes(series), shared)
+        return jax.tree.map(lambda result: result[: len(series)] if result.ndim else result, results)
+
+    return lax.map(of_one, rows)
+
+
 def _on_cpu(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
     count, n = rows.shape
     longest = tuning.LONGEST_SEQUENTIAL if count >= tuning.FEWEST_SERIES_TO_PAD else tuning.LONGEST_ALONE
+    if count and longest < n <= _LONGEST_STRIPED:
+        return fused(partial(_striped, kernel))(rows, shared)
     if not count or n > longest:
         size = max(1, tuning.CPU_CHUNK_POINTS // n)
         return in_chunks(lambda chunk: _in_parallel(kernel, chunk, shared), rows, size)

@@ -1,15 +1,24 @@
 """Sizes that suit the hardware. Changing one may change the speed and the rounding, but never a draw."""
 
+# For calls from outside `jit`
+OWN_SMALL_SHAPES, OWN_LARGE_SHAPES = 1, 6  # how many of a function's shapes are compiled as they come
+STEPS_TO_SPARE = 500_000  # a small call, and about what rounding one up may waste
+
 # On a CPU
 LANES = 64  # series side by side in a loop over time
 FEWEST_LANES = 32  # LLVM does not vectorise shorter loops
 FEWEST_SERIES_TO_PAD = 4  # up to FEWEST_LANES; fewer run as scalars
 UNROLL = 4
 VECTOR = 32  # XLA reduces this many values directly
+CLASHING_STRIDE = 512
 LONGEST_ALONE = 1024  # with so few series, only short ones are worth a scalar loop
 LONGEST_SEQUENTIAL = 16_384  # beyond it, running float32 sums drift and the lanes outgrow the cache
 LONGEST_UNBLOCKED = 8192  # steps of a scan
 STEPS_A_BLOCK = 512
+MOST_CHANNELS_SPELLED_OUT = 16
+SEARCH_BLOCK = 32  # points that a segmentation takes at once
+TILES_A_GROUP = 128  # blocks of starts whose bounds are updated together
+LONGEST_BY_PREFIX_SUMS = 2400
 CPU_TABLE_POINTS = 2**15  # a table that many permutations pass over stays in the nearest cache
 CPU_SEARCH_POINTS = 2**14  # a search keeps several arrays for each point
 CPU_CHUNK_POINTS = 2**16

@@ -82,3 +82,24 @@ def _in_turn(reduction: Reduction, values: Array) -> Array:
 
 plain_sum = functools.partial(_in_turn, SUM)
 plain_max = functools.partial(_in_turn, MAX)
+
+
+def sum_over_channels(values: Array) -> Array:
+    """Over a short first axis. Spelled out, the sum joins the loop that computes its terms."""
+    if len(values) > tuning.MOST_CHANNELS_SPELLED_OUT:
+        return values.sum(0)
+    return functools.reduce(jnp.add, (values[channel] for channel in range(len(values))))
+
+
+def argmin_of_columns(values: Array) -> Array:
+    """The first row that holds each column's least entry."""
+
+    def in_two_passes(values: Array) -> Array:
+        # A CPU does not vectorise `argmin`. The second pass may work the values out again with other rounding,
+        # so it takes the nearest to the least, whose row it keeps in the distance's lowest bits.
+        integer, row_bits = f"int{8 * values.dtype.itemsize}", 2 ** (len(values) - 1).bit_length() - 1
+        distance = lax.bitcast_convert_type(abs(values - fold_min(values)), integer) & ~row_bits
+        nearest = (distance | lax.broadcasted_iota(integer, values.shape, 0)).min(0)
+        return (nearest & row_bits).astype("int32")
+
+    return by_platform(values, cpu=in_two_passes, gpu=lambda values: lax.argmin(values, 0, "int32"))

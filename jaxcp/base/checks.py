@@ -39,9 +39,10 @@ def as_floats(values: object, name: str) -> Array:
     if not isinstance(numbers, Array):
         # Converting on the host keeps int64 from wrapping to int32, and JAX from remembering an edited array.
         with np.errstate(over="ignore"):
-            return jnp.asarray(
-                numbers if numbers.dtype == np.float32 else numbers.astype(jnp.result_type(float))
+            floats = numbers.astype(
+                np.float32 if numbers.dtype == np.float32 else jnp.result_type(float), order="C"
             )
+        return jax.device_put(floats)  # `jnp.asarray` would compile for each shape
     if numbers.dtype in (np.float32, np.float64):
         return numbers
     return numbers.astype(jnp.float32 if jnp.issubdtype(numbers.dtype, jnp.floating) else float)
@@ -82,6 +83,40 @@ def as_covariates(values: object) -> Array:
     """Convert to floats of shape `[..., p, n]`. A table of one column is one covariate."""
     covariates = as_series(values, "covariates")
     return covariates[None] if is_table(values) else covariates
+
+
+def covariates_for(values: object, shape: tuple[int, ...]) -> Numbers:
+    """Covariates `[..., p, n]`, in their own precision, for series of shape `[..., n]`."""
+    covariates = series_of_numbers(values, "covariates")
+    covariates = covariates[None] if is_table(values) else covariates
+    if covariates.ndim < 2 or covariates.shape[-1] != shape[-1]:
+        raise ValueError(f"covariates must have shape [..., p, {shape[-1]}], got {covariates.shape}")
+    check_per_series(shape[:-1], covariates=jax.ShapeDtypeStruct(covariates.shape[:-2], float))
+    return covariates
+
+
+def as_weights(values: object, shape: tuple[int, ...]) -> Array | None:
+    """A weight for each point of series of shape `[..., n]`, which they may share. 0 and NaN mean missing."""
+    if values is None:
+        return None
+    weights = series_of_numbers(values, "weights") if is_table(values) else as_numbers(values, "weights")
+    if not weights.ndim:
+        weights = (jnp if isinstance(weights, Array) else np).broadcast_to(weights, shape[-1:])
+    if weights.shape[-1] != shape[-1]:
+        raise ValueError(
+            f"weights must have shape [..., {shape[-1]}], one for each time, got {weights.shape}"
+        )
+    check_per_series(shape[:-1], weights=jax.ShapeDtypeStruct(weights.shape[:-1], float))
+    if not isinstance(weights, jax.core.Tracer):
+        known = np.asarray(weights)
+        if (wrong := known[(known < 0) | np.isinf(known)]).size:
+            raise ValueError(f"weights must be finite and at least 0, or NaN where missing; got {wrong[0]}")
+    return as_floats(weights, "weights")
+
+
+def marked_weights(weights: Array) -> Array:
+    """NaN where a point is missing, and infinite where its weight is wrong."""
+    return jnp.where(weights == 0, jnp.nan, jnp.where(weights < 0, jnp.inf, weights))
 
 
 def as_key(key: PyTree) -> Array:

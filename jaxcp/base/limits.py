@@ -5,8 +5,8 @@ Work is counted in steps of BOCD's recursion, one point against one run length: 
 
 import math
 
-MOST_STEPS_A_SERIES = 250 * 10**9
-MOST_STEPS_A_CALL = 3 * 10**12
+MOST_STEPS_A_SERIES = 2.5e11
+MOST_STEPS_A_CALL = 3e12
 _LIGHT_SERIES = 10**8  # any number of these may share a call: the batch's size is then the whole cause
 
 

@@ -28,23 +28,40 @@ def polynomial(coefficients: Sequence[float], x: Array) -> Array:
     return total
 
 
-@jax.custom_jvp
-def log1p(u: Array) -> Array:
-    """`log(1 + u)` for finite `u >= 0`. In float32 it takes a third of the instructions of XLA's."""
-    if u.dtype != jnp.float32:
-        return jnp.log1p(u)
-    # 1 + u = 2**exponent * (1 + fraction), with 1 + fraction between 1/√2 and √2.
-    bits = lax.bitcast_convert_type(1 + u, "int32")
+def _exponent_and_fraction(x: Array) -> tuple[Array, Array]:
+    """`x = 2**exponent * (1 + fraction)`, with `1 + fraction` between 1/√2 and √2."""
+    bits = lax.bitcast_convert_type(x, "int32")
     exponent = (bits - _BITS_OF_ROOT_HALF) >> _MANTISSA_BITS
-    fraction = jnp.where(
-        exponent == 0, u, lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), u.dtype) - 1
-    )
+    return exponent, lax.bitcast_convert_type(bits - (exponent << _MANTISSA_BITS), x.dtype) - 1
+
+
+def _log_from(exponent: Array, fraction: Array) -> Array:
     ratio = fraction / (2 + fraction)
     series = polynomial(_ATANH_SERIES, ratio * ratio)
-    return exponent.astype(u.dtype) * math.log(2) + ratio * series
+    return exponent.astype(fraction.dtype) * math.log(2) + ratio * series
+
+
+@jax.custom_jvp
+def log1p(u: Array) -> Array:
+    """`log(1 + u)` for finite `u > -1`. In float32 it takes a third of the instructions of XLA's."""
+    if u.dtype != jnp.float32:
+        return jnp.log1p(u)
+    exponent, fraction = _exponent_and_fraction(1 + u)
+    return _log_from(exponent, jnp.where(exponent == 0, u, fraction))
 
 
 log1p.defjvps(lambda tangent, _, u: tangent / (1 + u))
+
+
+@jax.custom_jvp
+def log(x: Array) -> Array:
+    """The same for `log(x)`, where `x > 0`. It is NaN for an infinity."""
+    if x.dtype != jnp.float32:
+        return jnp.log(x)
+    return _log_from(*_exponent_and_fraction(x)) + 0 * x
+
+
+log.defjvps(lambda tangent, _, x: tangent / x)
 
 
 @jax.custom_jvp
@@ -115,3 +132,11 @@ class Wide(NamedTuple):
     def minus(self, near: Array) -> Array:
         """As one float, which is accurate where `near` is close."""
         return (self.high - near) + self.low
+
+    def more(self, other: "Wide") -> "Wide":
+        """The sum of two."""
+        return Wide(self.high, self.low + other.low).plus(other.high)
+
+    def less(self, other: "Wide") -> "Wide":
+        """Their difference."""
+        return self.more(Wide(-other.high, -other.low))

@@ -54,6 +54,7 @@ def bocd(
     model: Model | None = None,
     max_run_length: int | None = None,
     covariates: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     return_posterior: bool = False,
 ) -> Bocd:
     """Follow the posterior over the time since the last change, point by point.
@@ -72,6 +73,8 @@ def bocd(
         model: A model from `jaxcp.models`, or your own, in place of the default and its four priors.
         max_run_length: Merge all longer runs into one, which makes the time linear in n.
         covariates: `[..., p, n]`, for `models.Regression`.
+        weights: Each point's precision; its exposure under `models.Poisson`, or its trials under
+            `models.Bernoulli`. A point of weight 0 or NaN is missing.
         return_posterior: Also return the whole run-length posterior, which takes memory in n².
     """
     x = checks.series_of_numbers(x, "x")
@@ -80,13 +83,14 @@ def bocd(
         checks.check_static_count(minimum=ALARM_RUN_LENGTH + 1, max_run_length=max_run_length)
     cap = max_run_length if max_run_length is not None and max_run_length < x.shape[-1] else None
     model = choose_model(model, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
-    request = check_request(x, hazard, model, covariates, cap=cap, threshold=threshold)
-    request.check_work(cap, 1, "set a max_run_length such as 500, which makes the time linear in n")
+    request = check_request(x, hazard, model, covariates, weights, cap=cap, threshold=threshold)
+    request = request.within_limits(1, "set a max_run_length such as 500, which makes the time linear in n")
     if return_posterior and x.size * (cap or x.shape[-1]) > _LARGEST_POSTERIOR:
         raise ValueError(
             "return_posterior would hold over 2**31 numbers; set max_run_length or pass fewer series"
         )
-    return request.run(_bocd, cap=cap, keep=return_posterior)
+    timed = None if return_posterior else ("cp_prob", "run_length_map", "is_alarm", "is_change")
+    return request.run(_bocd, timed=timed, cap=cap, keep=return_posterior)
 
 
 class _Filtered(NamedTuple):

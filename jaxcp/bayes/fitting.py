@@ -46,6 +46,7 @@ def fit_bocd(
     beta0: ArrayLike | None = None,
     model: Model | None = None,
     covariates: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
     max_run_length: int | None = None,
     pooled: bool = False,
     fixed: tuple[str, ...] = (),
@@ -82,12 +83,12 @@ def fit_bocd(
             f"model must declare which priors to fit. In class {type(model.of_one_channel).__name__}, set "
             f"`positive = {unfitted}` to fit these on a log scale; or pass fixed={unfitted} to keep them"
         )
-    request = check_request(x, hazard, model, covariates, cap=max_run_length, pooled=pooled)
-    request.check_work(
-        max_run_length, _PASSES_A_STEP * num_steps, "set a max_run_length such as 500, or fit a part"
+    request = check_request(x, hazard, model, covariates, weights, cap=max_run_length, pooled=pooled)
+    request = request.within_limits(
+        _PASSES_A_STEP * num_steps, "set a max_run_length such as 500, or fit a part"
     )
     settings = _Settings(fixed, max_run_length, num_steps, optimizer)
-    fit = request.run(_fit_pooled if pooled else _fit_each, prior_sd, settings=settings)
+    fit = request.run(_fit_pooled if pooled else _fit_each, prior_sd, timed=(), settings=settings)
     return fit if request.level is None else fit._replace(model=fit.model.shifted(request.level))
 
 

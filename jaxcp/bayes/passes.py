@@ -13,7 +13,7 @@ from jaxcp.backend.batching import map_series, on_flat_batch
 from jaxcp.backend.vectors import fold_sum, whole_vectors
 from jaxcp.base.arrays import merge_leading_axes, num_rows
 from jaxcp.bayes.problem import Problem
-from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Runs, Step, advance, log_sum_exp
+from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Known, Runs, Step, advance, log_sum_exp
 from jaxcp.bayes.request import num_slots
 
 Result = TypeVar("Result")
@@ -28,18 +28,23 @@ class Point(NamedTuple):
 
     time: Array
     x: Array
-    covariates: Array
+    known: Known
 
 
 def points(problem: Problem) -> Point:
     """The whole series, for a scan."""
-    return Point(jnp.arange(problem.x.shape[-1], dtype="int32"), problem.x.T, problem.covariates.T)
+    return Point(
+        jnp.arange(problem.x.shape[-1], dtype="int32"),
+        problem.x.T,
+        jax.tree.map(jnp.transpose, problem.known),
+    )
 
 
 def begin(problem: Problem, width: int) -> tuple[Filter, Runs]:
     """The filter and its start."""
     prior = Filter.of(problem.model, problem.hazard, width, problem.x.dtype).narrowed(width)
-    return prior, prior.start(width, problem.x[..., 0], len(problem.covariates))
+    covariates, weight, _ = problem.known
+    return prior, prior.start(width, problem.x[..., 0], len(covariates), is_weighted=weight is not None)
 
 
 def filter_series(
@@ -63,15 +68,15 @@ def filter_series(
         def resize(now: Array, blank: Array) -> Array:
             return jnp.concatenate([now, blank[..., now.shape[-1] :]], -1)[..., :width]
 
-        stats = jax.tree.map(resize, runs.stats, unborn.stats)
-        return runs._replace(log_mass=resize(runs.log_mass, unborn.log_mass), stats=stats)
+        stats, tallies = jax.tree.map(resize, (runs.stats, runs.tallies), (unborn.stats, unborn.tallies))
+        return runs._replace(log_mass=resize(runs.log_mass, unborn.log_mass), stats=stats, tallies=tallies)
 
     def filter_stage(runs: Runs, start: int, stop: int) -> tuple[Runs, Result]:
         width = num_slots(stop, cap)
         narrow = prior.narrowed(width)
 
         def step(runs: Runs, point: Point) -> tuple[Runs, Result]:
-            runs, seen = advance(narrow, runs, point.x, point.covariates, capped=cap is not None, total=total)
+            runs, seen = advance(narrow, runs, point.x, point.known, capped=cap is not None, total=total)
             return runs, record(point.time, runs, seen)
 
         return scan(step, resized(runs, width), jax.tree.map(lambda leaf: leaf[start:stop], points(problem)))

@@ -1,5 +1,6 @@
 """One series, ready for the recursion."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -9,6 +10,7 @@ from jax import Array
 from jaxcp.base import checks
 from jaxcp.base.arrays import at_least
 from jaxcp.base.gaps import Gaps
+from jaxcp.bayes.recursion import Known
 from jaxcp.bayes.request import Inputs
 from jaxcp.models import Model
 
@@ -17,7 +19,7 @@ class Smooth(NamedTuple):
     """The parts of a problem in which the evidence is differentiable."""
 
     x: Array
-    covariates: Array
+    known: Known
     model: Model
     hazard: Array
 
@@ -26,7 +28,7 @@ class Problem(NamedTuple):
     """One series with its observed points first and its priors set. If it is not valid, it is harmless."""
 
     x: Array
-    covariates: Array
+    known: Known
     model: Model
     hazard: Array
     gaps: Gaps
@@ -34,26 +36,41 @@ class Problem(NamedTuple):
 
     @property
     def smooth(self) -> Smooth:
-        return Smooth(self.x, self.covariates, self.model, self.hazard)
+        return Smooth(self.x, self.known, self.model, self.hazard)
 
 
 def prepare(inputs: Inputs) -> Problem:
-    """A point is missing if any of its channels or covariates is."""
-    x, covariates = at_least(1, inputs.x), at_least(1, inputs.covariates)
-    values = jnp.concatenate([jnp.atleast_2d(x), covariates])
-    gaps = Gaps.of(values)
+    """A point is missing if any of its channels or covariates is, or if its weight is 0 or NaN."""
+    x, covariates, weights = jax.tree.map(partial(at_least, 1), (inputs.x, inputs.covariates, inputs.weights))
+    weight_rows = [] if weights is None else [checks.marked_weights(weights)[None]]
+    values = jnp.concatenate([jnp.atleast_2d(x), covariates, *weight_rows])
+    gaps, is_finite = Gaps.of(values), ~jnp.isinf(values).any()
     x, covariates = gaps.pack(x, jnp.nan), gaps.pack(covariates, jnp.nan)
+    weights = None if weights is None else jnp.where(is_finite, gaps.pack(weights, 1), 1)
 
-    is_possible = ~jnp.isinf(values).any() & jnp.all(inputs.model.supports(x) | (x != x))
+    model = inputs.model
+    is_supported = model.supports(x) if weights is None else model.supports_weighted(x, weights)
+    is_possible = is_finite & jnp.all(is_supported | (x != x))
     is_sound = is_possible & (gaps.size > 0) & jnp.all(checks.PROBABILITY.holds(inputs.hazard))
-    model = inputs.model.with_defaults(jnp.where(is_sound, x, jnp.nan), jnp.where(is_sound, covariates, 0))
+    sound = jnp.where(is_sound, x, jnp.nan), jnp.where(is_sound, covariates, 0)
+    model = model.with_defaults(*sound) if weights is None else model.with_weighted_defaults(*sound, weights)
     valid = is_sound & model.is_proper() & model.resolves(x)
 
     return Problem(
         x=jnp.where(valid & (x == x), x, 0),
-        covariates=jnp.where(valid & (covariates == covariates), covariates, 0),
+        known=Known(
+            covariates=jnp.where(valid & (covariates == covariates), covariates, 0),
+            weight=weights,
+            num_skipped=_num_skipped(gaps, x) if model.counts_time else None,
+        ),
         model=jax.tree.map(lambda prior: jnp.where(valid, prior, 1).astype(x.dtype), model),
         hazard=jnp.where(valid, inputs.hazard, 0.5),
         gaps=gaps,
         valid=valid,
     )
+
+
+def _num_skipped(gaps: Gaps, x: Array) -> Array:
+    """For each packed point, the missing ones between it and the one before."""
+    time = gaps.pack(jnp.arange(x.shape[-1], dtype="int32") + jnp.zeros_like(gaps.rank), 0)
+    return jnp.maximum(time - jnp.roll(time, 1) - 1, 0).astype(x.dtype)

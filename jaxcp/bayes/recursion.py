@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.typing import DTypeLike
 from jaxtyping import PyTree
 
+from jaxcp.backend.snapshots import revised
 from jaxcp.backend.vectors import first_argmax, fold_max, fold_sum, shifted_in
 from jaxcp.base.special import exp_of_negative
 from jaxcp.models import Context, Model
@@ -18,6 +19,21 @@ ALARM_RUN_LENGTH = 2  # the mass at 0 is just the hazard, and that at 1 rises at
 _MOST_POINTS_LEARNED = 2**16  # beyond it, one more point is lost in a float32 running total
 
 
+class Known(NamedTuple):
+    """What comes with a point, or with each point of a series."""
+
+    covariates: Array
+    weight: Array | None
+    num_skipped: Array | None  # missing points just before it, for a model that counts time
+
+
+class Tallies(NamedTuple):
+    """Each run's totals of those, where there are any."""
+
+    weight: Array | None
+    num_skipped: Array | None
+
+
 class Runs(NamedTuple):
     """Every hypothesis about the current run. The last axis is the run length."""
 
@@ -25,6 +41,7 @@ class Runs(NamedTuple):
     stats: PyTree
     previous: Array  # the last observed points, for models with lags
     longest: Array  # the true length of the run in the last slot, once a cap has merged runs into it
+    tallies: Tallies
 
 
 class Filter(NamedTuple):
@@ -43,7 +60,7 @@ class Filter(NamedTuple):
         table, hazard = jax.tree.map(lambda a: a[..., :width] if a.ndim else a, (self.table, self.hazard))
         return Filter(self.model, table, hazard)
 
-    def start(self, width: int, point: Array, num_covariates: int) -> Runs:
+    def start(self, width: int, point: Array, num_covariates: int, *, is_weighted: bool) -> Runs:
         """All mass on an empty run. `point` is the first point, or anything of its shape."""
         zero = jnp.zeros_like(point, shape=())  # varies as the data does under `shard_map`
 
@@ -56,6 +73,10 @@ class Filter(NamedTuple):
             stats=jax.tree.map(in_every_slot, self.model.empty(num_covariates)),
             previous=lax.broadcast(point, (self.model.num_lags,)),
             longest=zero.astype("int32") + width - 1,
+            tallies=Tallies(
+                in_every_slot(zero) if is_weighted else None,
+                in_every_slot(zero) if self.model.counts_time else None,
+            ),
         )
 
 
@@ -77,7 +98,7 @@ def advance(
     prior: Filter,
     runs: Runs,
     x: Array,
-    covariates: Array,
+    known: Known,
     *,
     capped: bool,
     total: Callable[[Array], Array] = log_sum_exp,
@@ -94,10 +115,19 @@ def advance(
         learned = jnp.minimum(runs.longest, most).astype(x.dtype)
         counts, table = jax.tree.map(_with_last, (counts, table), (learned, model.tabulate(learned)))
 
-    def add(stats: PyTree, count: Array, row: PyTree) -> tuple[PyTree, Array]:
-        return model.add(stats, x, Context(count, row, runs.previous, covariates))
+    def add(kept: tuple[PyTree, Tallies], count: Array, row: PyTree) -> tuple[tuple[PyTree, Tallies], Array]:
+        stats, (weight, skipped) = kept
+        context = Context(count, row, runs.previous, known.covariates, known.weight, count, count)
+        if weight is not None and known.weight is not None:
+            context, weight = context._replace(total_weight=weight), weight + known.weight
+        if skipped is not None and known.num_skipped is not None:
+            skipped = jnp.where(count > 0, skipped + revised(known.num_skipped, "the time of a trend"), 0)
+            context = context._replace(elapsed=count + skipped)
+        stats, log_density = model.add(stats, x, context)
+        return (stats, Tallies(weight, skipped)), log_density
 
-    added, log_density = jax.vmap(add, -1, -1)(runs.stats, counts, table)
+    kept = runs.stats, runs.tallies
+    added, log_density = jax.vmap(add, -1, -1)(kept, counts, table)
     added = jax.tree.map(lambda leaf: leaf.astype(x.dtype), added)
     joint = runs.log_mass + log_density.astype(x.dtype)
     log_predictive = total(joint)
@@ -108,7 +138,7 @@ def advance(
 
     log_mass = shifted_in(jnp.full_like(grown, fresh), grown)
     # Slot 0 keeps the prior.
-    stats = jax.tree.map(shifted_in, runs.stats, added)
+    shifted = jax.tree.map(shifted_in, kept, added)
     longest = runs.longest
     if capped:
         # Two runs meet in the last slot. Their masses add, and the likelier one's statistics go on.
@@ -119,10 +149,11 @@ def advance(
             of_longest = jnp.where(is_full, old[..., -1], new[..., -1])
             return _with_last(shifted, jnp.where(stays, of_longest, new[..., -2]))
 
-        stats = jax.tree.map(merge, stats, runs.stats, added)
+        shifted = jax.tree.map(merge, shifted, kept, added)
         longest = jnp.where(stays, longest + 1, len(counts) - 1)
     previous = jnp.concatenate([x[None], runs.previous])[: len(runs.previous)]
-    return Runs(log_mass, stats, previous, longest), Step(log_predictive, log_posterior, log_ending)
+    stats, tallies = shifted
+    return Runs(log_mass, stats, previous, longest, tallies), Step(log_predictive, log_posterior, log_ending)
 
 
 def summarise(runs: Runs, *, capped: bool) -> tuple[Array, Array]:

@@ -6,10 +6,12 @@ from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 from jax import Array
 from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.batching import on_flat_batch, sharded_like
+from jaxcp.backend.shapes import Program, in_rounded_shape
 from jaxcp.backend.vectors import whole_vectors
 from jaxcp.base import checks, limits, precision
 from jaxcp.base.arrays import merge_leading_axes
@@ -32,6 +34,7 @@ class Inputs(NamedTuple):
     hazard: ArrayLike  # a number, or a table by run length
     threshold: ArrayLike
     key_words: Array | None = None  # for a draw
+    weights: Array | None = None
 
     @property
     def batch_shape(self) -> Shape:
@@ -45,18 +48,43 @@ class Request(NamedTuple):
     level: Numbers | None
     is_hazard_a_table: bool
     is_pooled: bool
+    cap: int | None
+    passes: float = 1  # of the filter, or their like in time
 
-    def check_work(self, cap: int | None, passes: float, remedy: str) -> None:
+    def within_limits(self, passes: float, remedy: str) -> "Request":
         """Refuse too many passes of the filter."""
         x, n = self.inputs.x, self.inputs.x.shape[-1]
         num_channels = x.shape[-2] if self.inputs.model.has_channels else 1
-        steps = passes * num_channels * n * min(n, cap or n)
+        steps = passes * num_channels * n * min(n, self.cap or n)
         limits.check_work("x", (*self.inputs.batch_shape, n), steps, remedy)
+        return self._replace(passes=passes)
 
-    def run(self, function: Callable[..., Result], *traced: PyTree, **static: object) -> Result:
-        """`function(inputs, *traced, **static)` as one compiled call."""
-        return _run(
-            function, self.is_hazard_a_table, self.is_pooled, tuple(static.items()), self.inputs, traced
+    def run(
+        self,
+        function: Callable[..., Result],
+        *traced: PyTree,
+        timed: tuple[str, ...] | None,
+        **static: object,
+    ) -> Result:
+        """`function(inputs, *traced, **static)` as one compiled call.
+
+        `timed` names the result's fields that end in time. None means that its shape can't be rounded.
+        """
+        inputs, fixed = self.inputs, (function, self.is_hazard_a_table, self.is_pooled, tuple(static.items()))
+
+        def call(series: tuple[Array, Array | None, Array | None]) -> Result:
+            x, covariates, weights = series
+            return _run(*fixed, inputs._replace(x=x, covariates=covariates, weights=weights), traced)
+
+        series = inputs.x, inputs.covariates, inputs.weights
+        if timed is None or self.is_hazard_a_table:
+            return call(series)
+        options = jax.tree.leaves((inputs.model, inputs.hazard, inputs.threshold, inputs.key_words))
+        is_shared = not any(map(np.ndim, options)) and np.ndim(inputs.covariates) <= 2
+        is_shared &= inputs.weights is None or inputs.weights.ndim == 1
+        program = Program((fixed, type(inputs.model)), lambda n: self.passes * min(n, self.cap or n), timed)
+        return in_rounded_shape(
+            program, call, series, inputs.batch_shape if is_shared and not self.is_pooled else None
         )
 
 
@@ -65,6 +93,7 @@ def check_request(
     hazard: Hazard,
     model: Model,
     covariates: ArrayLike | None,
+    weights: ArrayLike | None,
     *,
     cap: int | None = None,
     threshold: ArrayLike = 0.5,
@@ -79,7 +108,19 @@ def check_request(
     checks.check_per_series(batch_shape, hazard=None if callable(hazard) else hazard, threshold=threshold)
     regressors = _checked_covariates(covariates, model, batch_shape, n)
     inputs = Inputs(series, regressors, model, hazard_table(hazard, num_slots(n, cap)), threshold)
-    return Request(inputs, level, callable(hazard), pooled)
+    if weights is not None:
+        check_takes_weights(model)
+        inputs = inputs._replace(weights=checks.as_weights(weights, (*batch_shape, n)))
+    return Request(inputs, level, callable(hazard), pooled, cap)
+
+
+def check_takes_weights(model: Model) -> None:
+    """Refuse a model that would ignore them."""
+    if not model.of_one_channel.takes_weights:
+        raise ValueError(
+            f"weights must go with a model that heeds them. In class {type(model.of_one_channel).__name__}, use "
+            "context.weight in `add`, and set `takes_weights = True`"
+        )
 
 
 def centred_for(
@@ -138,11 +179,7 @@ def _checked_covariates(
         return None
     if not model.of_one_channel.takes_covariates:
         raise ValueError("covariates must go with a model that uses them, such as models.Regression()")
-    regressors = checks.as_covariates(covariates)
-    if regressors.ndim < 2 or regressors.shape[-1] != n:
-        raise ValueError(f"covariates must have shape [..., p, {n}], got {regressors.shape}")
-    checks.check_per_series(batch_shape, covariates=jax.ShapeDtypeStruct(regressors.shape[:-2], float))
-    return regressors
+    return checks.as_floats(checks.covariates_for(covariates, (*batch_shape, n)), "covariates")
 
 
 @partial(jax.jit, static_argnums=(0, 1, 2, 3))
@@ -164,8 +201,11 @@ def _run(
         jnp.broadcast_to(inputs.threshold, batch_shape),
     )
     options = jax.tree.map(lambda leaf: leaf.astype(x.dtype), options)
+    weights = inputs.weights
+    if weights is not None:
+        weights = jnp.broadcast_to(weights, batch_shape + x.shape[-1:]).astype(x.dtype)
     inputs = Inputs(
-        x, *jax.tree.map(partial(sharded_like, x, len(batch_shape)), (*options, inputs.key_words))
+        x, *jax.tree.map(partial(sharded_like, x, len(batch_shape)), (*options, inputs.key_words, weights))
     )
 
     def on_rows(rows: Inputs, traced: PyTree) -> Result:

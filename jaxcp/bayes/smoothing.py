@@ -66,15 +66,17 @@ def changepoint_posterior(
     beta0: ArrayLike | None = None,
     model: Model | None = None,
     covariates: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> ChangepointPosterior:
     """Find where the changes probably are, with hindsight. The arguments are those of `bocd`.
 
     By default `kappa0` comes from the data, so that the prior covers the series' levels; see `models.Normal`.
     It is exact, and takes time in n² and memory in n^1.5, so it is refused beyond about 220,000 points.
     """
-    return _checked(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0).run(
-        _posterior
+    request = _checked(
+        x, hazard, model, covariates, weights, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0
     )
+    return request.run(_posterior, timed=("change_prob", "is_change"))
 
 
 @entry_point
@@ -89,6 +91,7 @@ def sample_segmentation(
     beta0: ArrayLike | None = None,
     model: Model | None = None,
     covariates: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> SegmentationDraw:
     """Draw a segmentation exactly from its posterior, as a Gibbs step needs.
 
@@ -96,17 +99,23 @@ def sample_segmentation(
     entry of `jax.random.split(key, batch_shape)`.
     """
     key = checks.as_key(key)
-    request = _checked(x, hazard, model, covariates, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
+    request = _checked(
+        x, hazard, model, covariates, weights, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0
+    )
     inputs = request.inputs._replace(key_words=_words_for_each(key, request.inputs.batch_shape))
-    return request._replace(inputs=inputs).run(_sample)
+    return request._replace(inputs=inputs).run(_sample, timed=("is_change",))
 
 
 def _checked(
-    x: ArrayLike, hazard: Hazard, model: Model | None, covariates: ArrayLike | None, **priors: PyTree
+    x: ArrayLike,
+    hazard: Hazard,
+    model: Model | None,
+    covariates: ArrayLike | None,
+    weights: ArrayLike | None,
+    **priors: PyTree,
 ) -> Request:
-    request = check_request(x, hazard, choose_model(model, is_filtering=False, **priors), covariates)
-    request.check_work(None, _PASSES, "use segment, or bocd with max_run_length")
-    return request
+    request = check_request(x, hazard, choose_model(model, is_filtering=False, **priors), covariates, weights)
+    return request.within_limits(_PASSES, "use segment, or bocd with max_run_length")
 
 
 @partial(jax.jit, static_argnames="batch_shape")
@@ -138,7 +147,7 @@ def _change_probabilities(problem: Problem) -> tuple[Array, Array]:
         """Also each point's log predictive, and the log chance of each run length if its segment stops there."""
 
         def step(runs: Runs, point: Point) -> tuple[Runs, tuple[Array, Array]]:
-            runs, seen = advance(prior, runs, point.x, point.covariates, capped=False)
+            runs, seen = advance(prior, runs, point.x, point.known, capped=False)
             log_total = jnp.where(point.time == last_time, 0, runs.log_mass[0])
             return runs, (seen.log_predictive, _log_closing(problem, point.time, seen) - log_total)
 

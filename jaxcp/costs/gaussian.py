@@ -1,4 +1,4 @@
-"""Costs of Gaussian segments, by the running mean and variance of Welford (1962)."""
+"""Costs of Gaussian segments on one channel. A weight is a point's precision."""
 
 import dataclasses
 from typing import ClassVar, NamedTuple, Self
@@ -10,45 +10,53 @@ from jax import Array
 from jaxcp import scales
 from jaxcp.backend.snapshots import revised
 from jaxcp.base import checks
-from jaxcp.base.special import compensated_add
+from jaxcp.base.special import log
 from jaxcp.base.types import FROM_DATA, Number
-from jaxcp.costs.base import Cost
+from jaxcp.costs.base import Mergeable, Part, Points
+from jaxcp.costs.levels import Level, contrast_weight, shares
 
 _VARIANCE_FLOOR = 1e-3  # of the noise's variance
-_QUIET_VARIANCE_FLOOR = (
-    0.03  # of the variance of the quietest few points, which understates the noise's there
-)
+_QUIET_VARIANCE_FLOOR = 0.03  # of the variance of the quietest few points, which understates the noise's
 
 
 class MeanStats(NamedTuple):
-    """Each total carries what rounding took from it, so neither a far level nor a long segment costs digits."""
+    """A segment's mean, and its sum of squares about that."""
 
-    mean: Number = 0.0
-    mean_lost: Number = 0.0
-    squares: Number = 0.0  # about the mean
-    squares_lost: Number = 0.0
+    mean: Level
+    squares: Array
 
 
-class Mean(Cost):
+def squares_between(earlier: Part, later: Part) -> Array:
+    """The sum of squares that the gap between two parts' means adds to theirs."""
+    return contrast_weight(earlier, later) * later.stats.mean.above(earlier.stats.mean) ** 2
+
+
+class Mean(Mergeable):
     """The sum of squared deviations from the segment's mean."""
 
     in_squared_units: ClassVar = True
+    is_pointwise: ClassVar = True
     ignores_level: ClassVar = True
+    split_never_raises: ClassVar = True
 
-    def empty(self) -> MeanStats:
-        return MeanStats()
+    def of_points(self, points: Points) -> MeanStats:
+        return MeanStats(Level.of(points.x), jnp.zeros_like(points.x))
 
-    def add(self, stats: MeanStats, x: Array, count: Array) -> MeanStats:
-        mean, mean_lost, squares, squares_lost = stats
-        mean = jnp.where(count == 0, x, mean)
-        error = (x - mean) - mean_lost
-        step = error / (count + 1)
-        mean, mean_lost = compensated_add(mean, mean_lost, step)
-        squares, squares_lost = compensated_add(squares, squares_lost, error * step * count)
-        return MeanStats(mean, mean_lost, squares, squares_lost)
+    def merge(self, earlier: Part, later: Part) -> MeanStats:
+        return MeanStats(
+            mean=earlier.stats.mean.merged(later.stats.mean, *shares(earlier, later)),
+            squares=earlier.stats.squares + (later.stats.squares + squares_between(earlier, later)),
+        )
 
     def score(self, stats: MeanStats, count: Array) -> Array:
-        return jnp.asarray(stats.squares)
+        return stats.squares
+
+    def gain(self, earlier: Part, later: Part) -> Array:
+        return squares_between(earlier, later)
+
+    def misfit(self, part: Part, mean: Level) -> Array:
+        """What a part costs more about another mean than about its own."""
+        return part.weight * part.stats.mean.above(mean) ** 2
 
 
 class Rank(Mean):
@@ -63,6 +71,9 @@ class Rank(Mean):
         uniform = twice_rank / jnp.maximum(is_observed.sum(), 1) - 1  # on (-1, 1), so of variance 1/3
         return self, jnp.where(is_observed, uniform * 3**0.5, y).astype(y.dtype)
 
+    def root_of_unit(self, scale: Array, typical_weight: Number, num_channels: int) -> Array:
+        return jnp.sqrt(typical_weight) + jnp.zeros_like(scale)
+
 
 class MeanVariance(Mean):
     """`count * log(variance)`: Gaussian, with a mean and a variance for each segment.
@@ -76,10 +87,11 @@ class MeanVariance(Mean):
 
     in_squared_units: ClassVar = False
     ignores_level: ClassVar = True
+    split_never_raises: ClassVar = True
     num_parameters: ClassVar = 2
 
     @staticmethod
-    def null_inflation(count: np.ndarray) -> np.ndarray | float:
+    def null_inflation(count: np.ndarray, num_channels: int) -> np.ndarray | float:
         return count / (count - 1)
 
     def prepared(self, y: Array) -> tuple[Self, Array]:
@@ -88,11 +100,31 @@ class MeanVariance(Mean):
         with_floor = dataclasses.replace(self, floor=jnp.where(is_usable, floor, 1))
         return with_floor, jnp.where(is_usable, y, jnp.nan)
 
-    def score(self, stats: MeanStats, count: Array) -> Array:
+    def prepared_with(self, points: Points) -> tuple[Self, Array]:
+        cost, y = self.prepared(points.x)
+        if self.floor is not None:
+            return cost, y
+        return dataclasses.replace(cost, floor=cost.floor * scales.typical_weight(points.x, points.weight)), y
+
+    def _floored(self, stats: MeanStats, count: Array) -> tuple[Array, Array]:
+        """The variance, raised to the floor; and what the likelihood there still gives a tighter segment."""
         variance = stats.squares / jnp.maximum(count, 1)
-        # Under the floor this is the likelihood at the floor, which still favours the tighter segment.
-        shortfall = jnp.minimum(variance / self.floor - 1, 0)
-        return count * (jnp.log(jnp.maximum(variance, self.floor)) + shortfall)
+        return jnp.maximum(variance, self.floor), count * jnp.minimum(variance * (1 / self.floor) - 1, 0)
+
+    def score(self, stats: MeanStats, count: Array) -> Array:
+        variance, shortfall = self._floored(stats, count)
+        return count * log(variance) + shortfall
+
+    def gain(self, earlier: Part, later: Part) -> Array:
+        # In ratios, neither the unit nor a long earlier part costs digits.
+        whole = self.joined(earlier, later)
+        (before, short_before), (after, short_after), (variance, shortfall) = (
+            self._floored(part.stats, part.count) for part in (earlier, later, whole)
+        )
+        at_one_variance = whole.count * log(variance * (1 / before)) + later.count * (
+            log(before) - log(after)
+        )
+        return at_one_variance + (shortfall - short_before - short_after)
 
 
 def _default_floor(y: Array) -> Array:
@@ -105,17 +137,34 @@ class Variance(MeanVariance):
     """The same, with the whole series' mean for every segment."""
 
     ignores_level: ClassVar = True
+    split_never_raises: ClassVar = True
+    is_pointwise: ClassVar = True
     num_parameters: ClassVar = 1
 
     @staticmethod
-    def null_inflation(count: np.ndarray) -> np.ndarray | float:
+    def null_inflation(count: np.ndarray, num_channels: int) -> np.ndarray | float:
         return 1 + 1 / (3 * count)
 
-    def prepared(self, y: Array) -> tuple[Self, Array]:
-        cost, y = super().prepared(y)
-        moments = scales.moments(y)
-        return cost, (y - moments.anchor) - moments.residual * moments.span
+    def prepared_with(self, points: Points) -> tuple[Self, Array]:
+        cost, y = super().prepared_with(points)
+        mean = weighted_mean(points)
+        return cost, (y - mean.anchor) - mean.offset
 
-    def add(self, stats: MeanStats, x: Array, count: Array) -> MeanStats:
-        squares, squares_lost = compensated_add(stats.squares, stats.squares_lost, x * x)
-        return stats._replace(squares=squares, squares_lost=squares_lost)
+    def of_points(self, points: Points) -> MeanStats:
+        return MeanStats(Level.of(jnp.zeros_like(points.x)), points.weight * points.x**2)
+
+    def merge(self, earlier: Part, later: Part) -> MeanStats:
+        squares = earlier.stats.squares + later.stats.squares
+        return MeanStats(Level.of(jnp.zeros_like(squares)), squares)
+
+    gain = MeanVariance.gain
+
+
+def weighted_mean(points: Points) -> Level:
+    """Of one whole series on one channel."""
+    is_observed = jnp.isfinite(points.x)
+    weight = jnp.where(is_observed, points.weight, 0)
+    share = weight / jnp.where(is_observed.any(), weight.sum(), 1)
+    x = jnp.where(is_observed, points.x, 0)
+    anchor = jnp.sum(share * x)
+    return Level(anchor, jnp.sum(share * (x - anchor)))

@@ -1,47 +1,73 @@
-"""The cost of a line, by the recursive residuals of Brown, Durbin and Evans (1975)."""
+"""The cost of a line in time."""
 
 from typing import ClassVar, NamedTuple
 
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.base.special import compensated_add
-from jaxcp.base.types import Number
-from jaxcp.costs.base import Cost
+from jaxcp.backend.snapshots import revised
+from jaxcp.costs.base import Mergeable, Part, Points
+from jaxcp.costs.levels import Level, contrast_weight, shares
 
 
 class LineStats(NamedTuple):
-    """The line is kept as its offset from the last point and its slope, which both stay small."""
+    """A segment's least-squares line, which passes through its means."""
 
-    last: Number = 0.0
-    offset: Number = 0.0
-    slope: Number = 0.0
-    squares: Number = 0.0
-    squares_lost: Number = 0.0  # to rounding
+    mean: Level
+    mean_time: Level
+    slope: Array
+    time_squares: Array  # about the mean time; the slope's precision
+    squares: Array  # about the line
 
 
-class Linear(Cost):
-    """The sum of squared deviations from the segment's least-squares line. Time counts observed points."""
+class _Slopes(NamedTuple):
+    """Two parts hold three estimates of one slope: each part's own, and that from one's means to the other's."""
+
+    pooled: Array
+    precision: Array
+    disagreement: Array  # their weighted sum of squares, which is what one line costs more than two
+
+    @classmethod
+    def of(cls, earlier: Part, later: Part) -> "_Slopes":
+        a, b, weight = earlier.stats, later.stats, contrast_weight(earlier, later)
+        rise, run = b.mean.above(a.mean), b.mean_time.above(a.mean_time)
+        precision = a.time_squares + b.time_squares + weight * run * run
+        inverse = 1 / jnp.where(precision > 0, precision, 1)
+        share_a, share_b = a.time_squares * inverse, b.time_squares * inverse
+        miss_a, miss_b = rise - a.slope * run, rise - b.slope * run
+        within = share_a * b.time_squares * (a.slope - b.slope) ** 2
+        return cls(
+            pooled=share_a * a.slope + share_b * b.slope + weight * run * inverse * rise,
+            precision=precision,
+            disagreement=within + weight * (share_a * miss_a**2 + share_b * miss_b**2),
+        )
+
+
+class Linear(Mergeable):
+    """The sum of squared deviations from the segment's least-squares line. A missing point takes up its time."""
 
     in_squared_units: ClassVar = True
     ignores_level: ClassVar = True
+    split_never_raises: ClassVar = True
+    is_pointwise: ClassVar = True
     num_parameters: ClassVar = 2
 
-    def empty(self) -> LineStats:
-        return LineStats()
+    def of_points(self, points: Points) -> LineStats:
+        zeros, time = jnp.zeros_like(points.x), revised(points.time, "the time of a line")
+        return LineStats(Level.of(points.x), Level.of(time), slope=zeros, time_squares=zeros, squares=zeros)
 
-    def add(self, stats: LineStats, x: Array, count: Array) -> LineStats:
-        forecast_error = jnp.where(count == 0, 0, (x - stats.last) - stats.offset - stats.slope)
-        weight = 1 / ((count + 1) * (count + 2))
-        residual = forecast_error * count * (count - 1) * weight  # what the new line leaves of it
-        squares, squares_lost = compensated_add(stats.squares, stats.squares_lost, forecast_error * residual)
+    def merge(self, earlier: Part, later: Part) -> LineStats:
+        a, b, slopes = earlier.stats, later.stats, _Slopes.of(earlier, later)
         return LineStats(
-            last=jnp.broadcast_to(x, residual.shape),
-            offset=-residual,
-            slope=stats.slope + 6 * weight * forecast_error,
-            squares=squares,
-            squares_lost=squares_lost,
+            mean=a.mean.merged(b.mean, *shares(earlier, later)),
+            mean_time=a.mean_time.merged(b.mean_time, *shares(earlier, later)),
+            slope=slopes.pooled,
+            time_squares=slopes.precision,
+            squares=a.squares + (b.squares + slopes.disagreement),
         )
 
     def score(self, stats: LineStats, count: Array) -> Array:
-        return jnp.asarray(stats.squares)
+        return stats.squares
+
+    def gain(self, earlier: Part, later: Part) -> Array:
+        return _Slopes.of(earlier, later).disagreement

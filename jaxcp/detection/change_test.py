@@ -10,15 +10,17 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.shapes import Program, in_rounded_shape
 from jaxcp.backend.vectors import plain_sum
 from jaxcp.base import checks, precision
 from jaxcp.detection.evidence import HIGHEST_PHI, any_change
 from jaxcp.detection.spikes import clip_spikes, spike_reach
 from jaxcp.single.ar1 import centred
-from jaxcp.single.resampling import check_resampling, resampled_statistics
+from jaxcp.single.resampling import check_resampling, resampled_statistics, with_room
 from jaxcp.single.sieve import Sieve, fit_sieve, resample
 from jaxcp.single.significance import significance
 
+_STEPS_A_RESAMPLED_POINT = 50
 FEWEST_POINTS = 10
 _LOWEST_NULL_PHI = 0.38  # a short series can't rule out this much
 _GROSS_REACHES = 3  # spikes this far out are resampled as they are, without an echo
@@ -51,13 +53,16 @@ def change_test(
 
     This is the gate of `detect` and `screen`. A series needs ten points.
     """
-    series = check_resampling(precision.centred(y).values, num_resamples, alpha)
-    return _change_test(checks.as_key(key), series, alpha, num_resamples)
+    series = precision.centred(y).values
+    check_resampling(series, num_resamples, alpha)
+    program = Program(("change_test", num_resamples), lambda n: _STEPS_A_RESAMPLED_POINT * num_resamples)
+    test = partial(_change_test, key=checks.as_key(key), num_resamples=num_resamples)
+    return in_rounded_shape(program, test, series, series.shape[:-1], alpha)
 
 
 @partial(jax.jit, static_argnames="num_resamples")
-def _change_test(key: Array, y: Array, alpha: Array, num_resamples: int) -> ChangeTest:
-    found = resampled_statistics(key, y, num_resamples, _fit_null, _draw, _statistic)
+def _change_test(y: Array, alpha: Array, key: Array, num_resamples: int) -> ChangeTest:
+    found = resampled_statistics(key, with_room(y), num_resamples, _fit_null, _draw, _statistic)
     is_judged = found.varies & ((y == y).sum(-1) >= FEWEST_POINTS)
     verdict = significance(jnp.int32(-1), found.observed, found.p_value, alpha, is_judged)
     resampled = jnp.where(verdict.valid[..., None], found.resampled, jnp.nan)

@@ -28,6 +28,12 @@ class Context(NamedTuple):
     """The last `model.num_lags` observed points, newest first. The first point stands in for earlier ones."""
     covariates: Array
     """The new point's covariates, `[p]`."""
+    weight: Array | None = None
+    """The new point's weight; None if the call has no `weights`."""
+    total_weight: Array | None = None
+    """That of the run's points; `count` if the call has no `weights`."""
+    elapsed: Array | None = None
+    """The time since the run's first point. Missing points count only if `model.counts_time`."""
 
 
 class Model(Pytree):
@@ -50,11 +56,14 @@ class Model(Pytree):
     vectors: ClassVar[tuple[str, ...]] = ()
     """The fields that hold a vector. Any other axes of a prior run over the batch."""
     takes_covariates: ClassVar[bool] = False
+    takes_weights: ClassVar[bool] = False
+    """Whether `add` heeds `context.weight`. A subclass that redefines `add` must say so again."""
     has_channels: ClassVar[bool] = False
     """Whether a point is a vector, and a series `[..., channels, n]`."""
 
     def __init_subclass__(cls) -> None:
         withdraw_inherited(cls, "level", ("empty", "add", "supports", "with_defaults"), default=None)
+        withdraw_inherited(cls, "takes_weights", ("add",), default=False)
         super().__init_subclass__()
 
     @abc.abstractmethod
@@ -76,6 +85,14 @@ class Model(Pytree):
     def with_defaults(self, x: Array, covariates: Array) -> Self:
         """The model with the priors left as None set from one whole series; NaN where they can't be."""
         return self
+
+    def supports_weighted(self, x: Array, weights: Array) -> Array:
+        """`supports`, for a call with weights."""
+        return self.supports(x)
+
+    def with_weighted_defaults(self, x: Array, covariates: Array, weights: Array) -> Self:
+        """`with_defaults`, for a call with weights."""
+        return self.with_defaults(x, covariates)
 
     def resolves(self, x: Array) -> Array:
         """Whether one whole series shows more than the rounding of its floats."""
@@ -122,6 +139,11 @@ class Model(Pytree):
     def num_lags(self) -> int:
         """How many earlier points `context.previous` holds."""
         return 0
+
+    @property
+    def counts_time(self) -> bool:
+        """Whether `context.elapsed` must count missing points."""
+        return False
 
     def broadcast(self, shape: Shape) -> Self:
         """The model with one value of every prior for each series, or channel, of `shape`."""

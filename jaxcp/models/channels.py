@@ -16,7 +16,7 @@ from jaxcp.models.normal import Normal
 class Channels(Model):
     """Independent channels with the same changepoints. Series are `[..., channels, n]`.
 
-    A time at which any channel is missing is skipped.
+    A time at which any channel is missing is skipped, and the channels share their weights.
 
     Attributes:
         model: Each channel's model. Its priors are numbers, or arrays with one entry a channel.
@@ -49,6 +49,13 @@ class Channels(Model):
     def with_defaults(self, x: Array, covariates: Array) -> Self:
         return dataclasses.replace(self, model=self._each("with_defaults", [0, None], x, covariates))
 
+    def supports_weighted(self, x: Array, weights: Array) -> Array:
+        return self._each("supports_weighted", [0, None], x, weights)
+
+    def with_weighted_defaults(self, x: Array, covariates: Array, weights: Array) -> Self:
+        each = self._each("with_weighted_defaults", [0, None, None], x, covariates, weights)
+        return dataclasses.replace(self, model=each)
+
     def resolves(self, x: Array) -> Array:
         return self._each("resolves", [0], x).all()
 
@@ -72,6 +79,10 @@ class Channels(Model):
     @property
     def num_lags(self) -> int:
         return self.model.num_lags
+
+    @property
+    def counts_time(self) -> bool:
+        return self.model.counts_time
 
     def unset(self) -> list[str]:
         return self.model.unset()

@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from typing import ClassVar, Self
+from typing import ClassVar, Self, cast
 
 import jax.numpy as jnp
 from jax import Array
@@ -13,7 +13,7 @@ from jaxcp.models.base import Context, Model
 
 
 class Poisson(Model):
-    """Counts with an unknown rate, with a Gamma prior.
+    """Counts with an unknown rate, with a Gamma prior. A weight is a count's exposure.
 
     Attributes:
         alpha0: The prior's shape.
@@ -24,14 +24,19 @@ class Poisson(Model):
     beta0: Number = FROM_DATA
 
     positive: ClassVar = ("alpha0", "beta0")
+    takes_weights: ClassVar = True
 
     def with_defaults(self, x: Array, covariates: Array) -> Self:
+        return self._with_rate_of(x, jnp.sum(x == x))
+
+    def with_weighted_defaults(self, x: Array, covariates: Array, weights: Array) -> Self:
+        return self._with_rate_of(x, jnp.sum(jnp.where(x == x, weights, 0)))
+
+    def _with_rate_of(self, x: Array, exposure: Array) -> Self:
         if self.beta0 is not None:
             return self
         # Half a count keeps the prior proper on a series of zeros.
-        return dataclasses.replace(
-            self, beta0=self.alpha0 * jnp.sum(x == x) / jnp.maximum(jnp.nansum(x), 0.5)
-        )
+        return dataclasses.replace(self, beta0=self.alpha0 * exposure / jnp.maximum(jnp.nansum(x), 0.5))
 
     def supports(self, x: Array) -> Array:
         return (x >= 0) & (x == jnp.round(x))
@@ -40,19 +45,27 @@ class Poisson(Model):
         return self.alpha0 / self.beta0  # the posterior mean, which keeps its digits where a total would not
 
     def add(self, rate: Array, x: Array, context: Context) -> tuple[Array, Array]:
-        # The negative binomial in Loader's (2000) saddle-point form: log-gammas of large counts would cancel.
-        exposure = self.beta0 + context.count
-        shape, events = rate * exposure, jnp.maximum(x, 1)
-        total = shape + events
-        surplus = (events - rate) * exposure / (exposure + 1)
-        expected = total / (exposure + 1)
-        deviance = _log_ratio(events, expected, surplus) + _log_ratio(shape, expected * exposure, -surplus)
-        stirling = stirling_error(total) - stirling_error(shape) - stirling_error(events)
-        log_density = stirling - deviance + 0.5 * jnp.log(shape / (total * events * (2 * math.pi)))
-        log_density_of_zero = -shape * jnp.log1p(1 / exposure)
-        # The second form is the more accurate, except that it cancels when the prior weighs little.
-        rate = jnp.where(exposure < 1, (shape + x) / (exposure + 1), rate + (x - rate) / (exposure + 1))
-        return rate, jnp.where(x > 0, log_density, log_density_of_zero)
+        if context.weight is None:
+            return _negative_binomial(x, rate, self.beta0 + context.count)
+        earlier_exposure = (self.beta0 + cast(Array, context.total_weight)) / context.weight
+        mean, log_density = _negative_binomial(x, rate * context.weight, earlier_exposure)
+        return mean / context.weight, log_density
+
+
+def _negative_binomial(x: Array, mean: Array, exposure: Array) -> tuple[Array, Array]:
+    """The posterior mean after the count `x`, and its log probability, if `mean` rests on `exposure` such points."""
+    # This is Loader's (2000) saddle-point form: log-gammas of large counts would cancel.
+    shape, events = mean * exposure, jnp.maximum(x, 1)
+    total = shape + events
+    surplus = (events - mean) * exposure / (exposure + 1)
+    expected = total / (exposure + 1)
+    deviance = _log_ratio(events, expected, surplus) + _log_ratio(shape, expected * exposure, -surplus)
+    stirling = stirling_error(total) - stirling_error(shape) - stirling_error(events)
+    log_density = stirling - deviance + 0.5 * jnp.log(shape / (total * events * (2 * math.pi)))
+    log_density_of_zero = -shape * jnp.log1p(1 / exposure)
+    # The second form is the more accurate, except that it cancels when the prior weighs little.
+    mean = jnp.where(exposure < 1, (shape + x) / (exposure + 1), mean + (x - mean) / (exposure + 1))
+    return mean, jnp.where(x > 0, log_density, log_density_of_zero)
 
 
 def _log_ratio(count: Array, expected: Array, difference: Array) -> Array:
@@ -64,7 +77,7 @@ def _log_ratio(count: Array, expected: Array, difference: Array) -> Array:
 
 
 class Bernoulli(Model):
-    """Zeros and ones with an unknown probability, with a Beta prior.
+    """Zeros and ones with an unknown probability, with a Beta prior. With weights, successes in that many trials.
 
     Attributes:
         alpha0: The prior's count of ones.
@@ -75,9 +88,13 @@ class Bernoulli(Model):
     beta0: Number = 1.0
 
     positive: ClassVar = ("alpha0", "beta0")
+    takes_weights: ClassVar = True
 
     def supports(self, x: Array) -> Array:
         return (x == 0) | (x == 1)
+
+    def supports_weighted(self, x: Array, weights: Array) -> Array:
+        return (x >= 0) & (x <= weights) & (x == jnp.round(x))
 
     def tabulate(self, count: Array) -> Array:
         return jnp.log(self.alpha0 + self.beta0 + count)
@@ -86,5 +103,17 @@ class Bernoulli(Model):
         return 0.0  # the number of ones
 
     def add(self, ones: Array, x: Array, context: Context) -> tuple[Array, Array]:
+        if context.weight is not None:
+            return ones + x, self._beta_binomial(ones, x, context.weight, cast(Array, context.total_weight))
         alike = jnp.where(x > 0, self.alpha0 + ones, self.beta0 + (context.count - ones))
         return ones + x, jnp.log(alike) - context.table
+
+    def _beta_binomial(self, ones: Array, x: Array, trials: Array, earlier_trials: Array) -> Array:
+        """As two independent counts given their sum, which keeps its digits for many trials."""
+        successes, failures = self.alpha0 + ones, self.beta0 + jnp.maximum(earlier_trials - ones, 0)
+        exposure = (successes + failures) / trials
+        of_successes, of_failures, of_sum = (
+            _negative_binomial(count, shape / exposure, exposure)[1]
+            for count, shape in ((x, successes), (trials - x, failures), (trials, successes + failures))
+        )
+        return of_successes + of_failures - of_sum

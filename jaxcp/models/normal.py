@@ -52,7 +52,21 @@ class Weights(NamedTuple):
     gain: Array  # the share of the forecast error that goes into the mean
     error_weight: Array  # half the share of its square that counts as noise
     log_constant: Array  # the part of the log density that does not depend on the data
-    alpha_after: Array | None = None
+    alpha_after: Array | None
+    log_normaliser: Array  # the part of that constant that does not depend on weights either
+
+    @classmethod
+    def of(
+        cls, kappa: Array, weight: Number, log_normaliser: Array, alpha_after: Array | None = None
+    ) -> "Weights":
+        """For a point of this weight, after a run whose mean is worth `kappa`."""
+        return cls(
+            gain=weight / (kappa + weight),
+            error_weight=kappa * weight / (2 * (kappa + weight)),
+            log_constant=log_normaliser - 0.5 * (jnp.log1p(weight / kappa) - jnp.log(weight)),
+            alpha_after=alpha_after,
+            log_normaliser=log_normaliser,
+        )
 
 
 class GaussianModel(Model):
@@ -79,6 +93,26 @@ class GaussianModel(Model):
         if model.kappa0 is not None:  # type: ignore[attr-defined]
             return model
         return dataclasses.replace(model, kappa0=revised(1 / model._variance_of_levels(x), "kappa0"))  # type: ignore[call-arg]
+
+    def with_weighted_defaults(self, x: Array, covariates: Array, weights: Array) -> Self:
+        model = self.with_defaults(x, covariates)
+        if not {"beta0", "variance"} & set(self.unset()):
+            return model
+        # The series shows the noise of a point of typical weight, so the weights' unit changes no answer.
+        return model.for_weights_of(scales.typical_weight(x, weights), self)
+
+    def for_weights_of(self, typical: Array, given: Self) -> Self:
+        """The same prior, if a point that had weight 1 has weight `typical`. `given` had no defaults set."""
+        noise = "beta0" if hasattr(self, "beta0") else "variance"
+        return dataclasses.replace(
+            self, **{name: getattr(self, name) * typical for name in ("kappa0", noise)}
+        )
+
+    def _weights(self, context: Context) -> Weights:
+        if context.weight is None:
+            return context.table
+        kappa = self.kappa0 + context.total_weight  # type: ignore[attr-defined]
+        return Weights.of(kappa, context.weight, context.table.log_normaliser, context.table.alpha_after)
 
     def _variance_of_levels(self, x: Array) -> Array:
         """A prior variance that covers the levels, in units of the noise's. Running medians keep outliers out."""
@@ -110,6 +144,9 @@ class GaussianModel(Model):
 class Normal(GaussianModel):
     """Unknown mean and variance, with a Normal–Inverse-Gamma prior. This is the default model.
 
+    A weight is a point's precision, and the priors then describe a point of weight 1. Where the noise's prior
+    is left to the data, `kappa0` counts points of typical weight, so that the weights' unit does not matter.
+
     Attributes:
         mu0: The prior mean; by default the series' median.
         kappa0: How many points `mu0` is worth. By default 1 in `bocd`, `fit_bocd` and streams. In
@@ -130,6 +167,7 @@ class Normal(GaussianModel):
     rules: ClassVar = {"mu0": checks.FINITE, "rounding": checks.NON_NEGATIVE}
     positive: ClassVar = ("kappa0", "alpha0", "beta0")
     level: ClassVar = "mu0"
+    takes_weights: ClassVar = True
 
     @property
     def sd(self) -> Array:
@@ -143,27 +181,25 @@ class Normal(GaussianModel):
         beta0 = jnp.where(variance > 0, self.alpha0 * jnp.nan_to_num(variance), jnp.nan)
         return dataclasses.replace(self, beta0=beta0, rounding=jnp.maximum(self.rounding, rounding))
 
+    def rounding_in(self, context: Context) -> Number:
+        """What the rounding of the new point adds to a sum of weighted squares."""
+        return self.rounding if context.weight is None else self.rounding * context.weight
+
     def log_constant(self, count: Array) -> Array:
         """The part of Student's log density that depends on the count alone."""
         log_scale = 0.5 * (jnp.log(self.beta0) + math.log(2 * math.pi))
         return log_gamma_half_step(self.alpha0 + count / 2) - log_scale
 
     def tabulate(self, count: Array) -> PyTree:
-        kappa = self.kappa0 + count
-        return Weights(
-            gain=1 / (kappa + 1),
-            error_weight=kappa / (2 * (kappa + 1)),
-            log_constant=self.log_constant(count) - 0.5 * jnp.log1p(1 / kappa),
-            alpha_after=self.alpha0 + (count + 1) / 2,
-        )
+        return Weights.of(self.kappa0 + count, 1.0, self.log_constant(count), self.alpha0 + (count + 1) / 2)
 
     def empty(self, num_covariates: int) -> PyTree:
         return NormalStats(0.0, Scatter.of_prior())
 
     def add(self, stats: PyTree, x: Array, context: Context) -> tuple[PyTree, Array]:
-        weights = context.table
+        weights = self._weights(context)
         error = self.standardise(x, self.beta0) - stats.mean
-        increase = weights.error_weight * error * error + self.rounding / (2 * self.beta0)
+        increase = weights.error_weight * error * error + self.rounding_in(context) / (2 * self.beta0)
         scatter, log_kernel = stats.scatter.grown(increase, weights.alpha_after)
         return NormalStats(stats.mean + weights.gain * error, scatter), weights.log_constant + log_kernel
 
@@ -183,6 +219,7 @@ class KnownVariance(GaussianModel):
     rules: ClassVar = {"mu0": checks.FINITE, "variance": checks.POSITIVE}
     positive: ClassVar = ("kappa0",)
     level: ClassVar = "mu0"
+    takes_weights: ClassVar = True
 
     @property
     def sd(self) -> Array:
@@ -193,16 +230,12 @@ class KnownVariance(GaussianModel):
         return dataclasses.replace(self, variance=variance)
 
     def tabulate(self, count: Array) -> Weights:
-        kappa = self.kappa0 + count
-        log_constant = -0.5 * (jnp.log1p(1 / kappa) + jnp.log(self.variance) + math.log(2 * math.pi))
-        return Weights(
-            gain=1 / (kappa + 1), error_weight=kappa / (2 * (kappa + 1)), log_constant=log_constant
-        )
+        return Weights.of(self.kappa0 + count, 1.0, -0.5 * (jnp.log(self.variance) + math.log(2 * math.pi)))
 
     def empty(self, num_covariates: int) -> float:
         return 0.0  # the posterior mean, from `mu0` in noise sds
 
     def add(self, mean: Array, x: Array, context: Context) -> tuple[Array, Array]:
-        weights = context.table
+        weights = self._weights(context)
         error = self.standardise(x, self.variance) - mean
         return mean + weights.gain * error, weights.log_constant - weights.error_weight * error * error

@@ -30,7 +30,7 @@ class Regression(Normal):
     independent Normals around zero. `fit_bocd` fits the priors of `Normal`, and keeps the three scales.
 
     Attributes:
-        trend: Regress on the number of points since the segment began.
+        trend: Regress on the time since the segment began, in which missing points count.
         lags: Regress on this many earlier points, less `mu0`.
         slope_scale: The prior sd of the slope per point, in units of σ.
         lag_scale: The prior sd of a lag's coefficient, when σ is the prior's typical sd.
@@ -48,11 +48,21 @@ class Regression(Normal):
     level: ClassVar = "mu0"
     vectors: ClassVar = ("covariate_scale",)
     takes_covariates: ClassVar = True
+    takes_weights: ClassVar = True
     rules: ClassVar = Normal.rules | dict.fromkeys(("slope_scale", "lag_scale"), checks.POSITIVE)
 
     @property
     def num_lags(self) -> int:
         return self.lags
+
+    @property
+    def counts_time(self) -> bool:
+        return self.trend
+
+    def for_weights_of(self, typical: Array, given: Self) -> Self:
+        names = ("slope_scale", "covariate_scale") if given.covariate_scale is None else ("slope_scale",)
+        scales = {name: getattr(self, name) * lax.rsqrt(typical) for name in names}
+        return dataclasses.replace(super().for_weights_of(typical, given), **scales)
 
     def check(self) -> None:
         super().check()
@@ -76,7 +86,8 @@ class Regression(Normal):
         return RegressionStats(jnp.zeros(size), jnp.eye(size), Scatter.of_prior())
 
     def _regressors(self, context: Context) -> list[Array]:
-        trend = [context.count * self.slope_scale] if self.trend else []
+        elapsed = context.count if context.elapsed is None else context.elapsed
+        trend = [elapsed * self.slope_scale] if self.trend else []
         lags = self.standardise(context.previous, self.beta0 / self.alpha0) * self.lag_scale
         covariates = context.covariates * (1 if self.covariate_scale is None else self.covariate_scale)
         return [lax.rsqrt(self.kappa0), *trend, *lags, *covariates]
@@ -84,17 +95,20 @@ class Regression(Normal):
     def add(self, stats: RegressionStats, x: Array, context: Context) -> tuple[RegressionStats, Array]:
         regressors, (alpha_after, log_constant) = self._regressors(context), context.table
         error = self.standardise(x, self.beta0) - _weighted_sum(stats.coefficients, regressors)
+        if context.weight is not None:  # a weighted regression is a plain one on scaled points
+            root_weight = jnp.sqrt(context.weight)
+            error, regressors = error * root_weight, [regressor * root_weight for regressor in regressors]
+            log_constant += jnp.log(root_weight)
         projected = _weighted_sum(stats.root, regressors)
         variance = 1 + _weighted_sum(projected, projected)  # of the forecast, in units of the noise's
         direction = _weighted_sum(stats.root.T, projected)
         # Potter's (1963) update of the covariance's square root, which stays positive in float32.
         root = stats.root - direction[:, None] * projected / (variance + jnp.sqrt(variance))
         coefficients = stats.coefficients + direction * (error / variance)
-        increase = (error * error / variance + self.rounding / self.beta0) / 2
+        increase = (error * error / variance + self.rounding_in(context) / self.beta0) / 2
         scatter, log_kernel = stats.scatter.grown(increase, alpha_after)
-        return RegressionStats(coefficients, root, scatter), log_constant - 0.5 * jnp.log(
-            variance
-        ) + log_kernel
+        log_density = log_constant - 0.5 * jnp.log(variance) + log_kernel
+        return RegressionStats(coefficients, root, scatter), log_density
 
 
 def _weighted_sum(rows: Array, weights: Iterable[Array]) -> Array:

@@ -2,7 +2,8 @@
 
 import abc
 import dataclasses
-from typing import ClassVar, NamedTuple, Self, TypeVar
+from functools import partial
+from typing import ClassVar, NamedTuple, Self, TypeVar, cast
 
 import jax
 import jax.numpy as jnp
@@ -11,6 +12,7 @@ from jax import Array
 from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.shapes import Program, in_rounded_shape
 from jaxcp.base import checks
 from jaxcp.base.pytrees import Pytree
 from jaxcp.base.types import Number, Numbers, Shape
@@ -20,6 +22,7 @@ from jaxcp.online.stream import Point, State
 
 InfoType = TypeVar("InfoType")
 
+_STEPS_A_POINT = 200
 _LEVEL_TOLERANCE = 1e-3  # in noise sds
 _FLOAT32_SPACING = float(np.finfo(np.float32).eps)
 
@@ -96,6 +99,11 @@ class Detector(Pytree):
         """How many covariates come with each point."""
         return 0
 
+    @property
+    def takes_weights(self) -> bool:
+        """Whether each point comes with a weight, which is 1 where none is given."""
+        return False
+
     def settings(self) -> dict[str, Setting]:
         """What gives a state its meaning: by default, each field that is not in `may_change`."""
         return settings_of(self, _FLOAT32_SPACING, leave_out=("origin", *self.may_change))
@@ -118,12 +126,22 @@ class Detector(Pytree):
         return stream.fresh_state(self, shape)
 
     @entry_point
-    def step(self, state: State, x: ArrayLike, covariates: ArrayLike | None = None) -> tuple[State, PyTree]:
+    def step(
+        self,
+        state: State,
+        x: ArrayLike,
+        covariates: ArrayLike | None = None,
+        *,
+        weights: ArrayLike | None = None,
+    ) -> tuple[State, PyTree]:
         """Take in one point of each stream, and give the new state and an `Info`. NaN is skipped."""
         if type(x) is not float or self.origin is not None:
             x = _as_points(self, checks.as_numbers(x, "x"), has_time=False)
         covariates = None if covariates is None else checks.as_floats(covariates, "covariates")
-        return stream.run_point(self, state, x, covariates)
+        if weights is not None:
+            as_block = checks.as_numbers(weights, "weights")[..., None]
+            weights = _checked_weights(self, as_block, (*state.time.shape, 1))[..., 0]
+        return stream.run_point(self, state, stream.Block(x, covariates, weights))  # type: ignore[arg-type]
 
     def with_threshold(self, threshold: Number) -> Self:
         """The same detector with another threshold. It can go on from the same state."""
@@ -133,7 +151,12 @@ class Detector(Pytree):
 
 @entry_point
 def run(
-    detector: Detector, xs: ArrayLike, state: State | None = None, *, covariates: ArrayLike | None = None
+    detector: Detector,
+    xs: ArrayLike,
+    state: State | None = None,
+    *,
+    covariates: ArrayLike | None = None,
+    weights: ArrayLike | None = None,
 ) -> tuple[State, PyTree]:
     """Feed a block of points, with time last. Any split of a stream into blocks gives the same result.
 
@@ -142,6 +165,7 @@ def run(
         xs: `[..., n]`, or `[..., channels, n]`.
         state: Where an earlier block left off; None starts afresh.
         covariates: `[..., p, n]`, for BOCD with `models.Regression`.
+        weights: `[..., n]`, for `online.bocd(weighted=True)`.
 
     Returns:
         The new state, and an `Info` whose fields are `[..., n]`.
@@ -150,7 +174,23 @@ def run(
         raise ValueError(f"detector must be an online detector, such as online.cusum(); got {detector!r}")
     points = _as_points(detector, checks.series_of_numbers(xs, "xs"), has_time=True)
     covariates = None if covariates is None else checks.as_covariates(covariates)
-    return stream.run_block(detector, state, points, covariates)
+    n = points.shape[-1]
+    if weights is not None:
+        weights = _checked_weights(detector, weights, (*points.shape[: -1 - len(detector.point_shape)], n))
+    if covariates is not None and covariates.shape[-1] != n:
+        raise ValueError(f"covariates must have shape [..., p, {n}], got {covariates.shape}")
+    program = Program(type(detector), lambda n: _STEPS_A_POINT, timed=("infos",))
+    run_block = partial(stream.run_block, num_points=n, detector=detector, state=state)
+    ran = in_rounded_shape(program, run_block, stream.Block(points, covariates, weights), None)
+    return ran.state, ran.infos
+
+
+def _checked_weights(detector: Detector, weights: ArrayLike, shape: Shape) -> Array:
+    if not detector.takes_weights:
+        raise ValueError(
+            "weights must go with a detector that takes them, such as online.bocd(weighted=True)"
+        )
+    return cast(Array, checks.as_weights(weights, shape))
 
 
 def _as_points(detector: Detector, x: Numbers, *, has_time: bool) -> Array:

@@ -14,8 +14,8 @@ from jaxcp.base import checks
 from jaxcp.base.gaps import Gaps
 from jaxcp.base.pytrees import static
 from jaxcp.base.types import Number, Numbers, Shape
-from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Filter, Runs, advance, summarise
-from jaxcp.bayes.request import Hazard, centred_for, choose_model, hazard_table
+from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Filter, Known, Runs, advance, summarise
+from jaxcp.bayes.request import Hazard, centred_for, check_takes_weights, choose_model, hazard_table
 from jaxcp.models import Model
 from jaxcp.models.normal import GaussianModel
 from jaxcp.online.detector import Detector, Setting, settings_of, with_blanks
@@ -56,6 +56,11 @@ class StreamingBocd(Detector):
     width: int = static(0)
     channel_shape: Shape = static(())
     covariate_count: int = static(0)
+    is_weighted: bool = static(False)
+
+    @property
+    def takes_weights(self) -> bool:
+        return self.is_weighted
 
     @property
     def point_shape(self) -> Shape:
@@ -66,13 +71,18 @@ class StreamingBocd(Detector):
         return self.covariate_count
 
     def start(self) -> BocdMemory:
-        runs = self.prior.start(self.width, jnp.zeros(self.point_shape), self.num_covariates)
+        runs = self.prior.start(
+            self.width, jnp.zeros(self.point_shape), self.num_covariates, is_weighted=self.is_weighted
+        )
         return BocdMemory(runs, seen=jnp.int32(0), last_time=jnp.int32(-1))
 
     def advance(self, memory: BocdMemory, point: Point) -> tuple[BocdMemory, BocdInfo]:
         # The first point stands in for the lags before it.
         runs = memory.runs._replace(previous=jnp.where(memory.seen == 0, point.x, memory.runs.previous))
-        runs, step = advance(self.prior, runs, point.x, point.covariates, capped=True)
+        model, num_skipped = self.prior.model, (point.time - memory.last_time - 1).astype(point.x.dtype)
+        runs, step = advance(
+            self.prior, runs, point.x, Known(point.covariates, point.weight, num_skipped), capped=True
+        )
         cp_prob, run_length = summarise(runs, capped=True)
         nan_if_impossible = 0 * step.log_predictive
         statistic = cp_prob * (memory.seen >= ALARM_RUN_LENGTH) + nan_if_impossible
@@ -80,7 +90,7 @@ class StreamingBocd(Detector):
             alarm=statistic > self.threshold,
             onset=memory.last_time,
             statistic=statistic,
-            valid=True,
+            valid=True if point.weight is None else model.supports_weighted(point.x, point.weight).all(),
             cp_prob=cp_prob,
             run_length_map=run_length,
             log_predictive=step.log_predictive,
@@ -89,7 +99,11 @@ class StreamingBocd(Detector):
 
     def accepts(self, memory: BocdMemory, x: Array) -> Array:
         model, hazard = self.prior.model, self.prior.hazard
-        return model.is_proper() & checks.PROBABILITY.holds(hazard).all() & model.supports(x).all()
+        return (
+            model.is_proper()
+            & checks.PROBABILITY.holds(hazard).all()
+            & (self.is_weighted or model.supports(x).all())
+        )
 
     def expected_noise(self) -> tuple[Number, Number] | None:
         model = self.prior.model.of_one_channel
@@ -121,6 +135,7 @@ def bocd(
     warm_up: ArrayLike | None = None,
     num_channels: int | None = None,
     num_covariates: int = 0,
+    weighted: bool = False,
 ) -> Detector:
     """`jaxcp.bocd` for a stream. It can't look ahead for its priors, so give them, or give `warm_up`.
 
@@ -129,9 +144,12 @@ def bocd(
         warm_up: Earlier data, `[n]` or `[channels, n]`, from which to set the priors that you leave out.
         num_channels: For `models.Channels`, unless `warm_up` or the priors show it.
         num_covariates: How many covariates come with each point, for `models.Regression`.
+        weighted: Whether `run` and `step` will be given `weights`. The points of `warm_up` count as of weight 1.
     """
     model = choose_model(model, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
     checks.check_static_count(minimum=ALARM_RUN_LENGTH + 1, max_run_length=max_run_length)
+    if weighted:
+        check_takes_weights(model)
     checks.check_static_count(minimum=0, num_covariates=num_covariates)
     checks.SHARE.check_scalar(threshold=threshold)
     checks.check_per_series((), hazard=None if callable(hazard) else hazard)
@@ -150,7 +168,7 @@ def bocd(
     model = model if origin is None else model.shifted(-origin)
     width = max_run_length + 1
     prior = _filter(model.broadcast(point_shape), hazard_table(hazard, width), width)
-    return StreamingBocd(threshold, prior, width, point_shape, num_covariates, origin=origin)
+    return StreamingBocd(threshold, prior, width, point_shape, num_covariates, bool(weighted), origin=origin)
 
 
 def _count_channels(given: int | None, history: Numbers | None, model: Model) -> int:

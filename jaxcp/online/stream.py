@@ -11,6 +11,7 @@ from jaxtyping import PyTree
 from jaxcp import scales
 from jaxcp.backend.batching import map_streams, on_flat_batch, sharded_like
 from jaxcp.backend.loops import long_scan, spare_steps
+from jaxcp.base import checks
 from jaxcp.base.arrays import at_least
 from jaxcp.base.types import Shape
 
@@ -37,6 +38,8 @@ class Point(NamedTuple):
     time: Array
     """Its index in the stream, in which missing points count."""
     covariates: Array
+    weight: Array | None = None
+    """For a detector that `takes_weights`."""
 
 
 class _Stream(NamedTuple):
@@ -57,19 +60,33 @@ def fresh_state(detector: "Detector", batch_shape: Shape) -> State:
     return jax.tree.map(for_each_stream, State(jnp.int32(0), detector.start()))
 
 
+class Block(NamedTuple):
+    """Points, with time last."""
+
+    xs: Array
+    covariates: Array | None
+    weights: Array | None
+
+
+class Ran(NamedTuple):
+    """The state after a block, and what each point showed."""
+
+    state: State
+    infos: PyTree
+
+
 @jax.jit
-def run_point(detector: "Detector", state: State, x: Array, covariates: Array | None) -> tuple[State, PyTree]:
+def run_point(detector: "Detector", state: State, point: Block) -> tuple[State, PyTree]:
     """A block of one point."""
-    xs, covariates = jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., None], (x, covariates))
-    state, infos = run_block(detector, state, xs, covariates)
+    block = jax.tree.map(lambda leaf: jnp.asarray(leaf)[..., None], point)
+    state, infos = run_block(block, 1, detector, state)
     return state, jax.tree.map(lambda leaf: leaf[..., 0], infos)
 
 
 @jax.jit
-def run_block(
-    detector: "Detector", state: State | None, xs: Array, covariates: Array | None
-) -> tuple[State, PyTree]:
-    """Check the shapes, and run each stream of the batch."""
+def run_block(block: Block, num_points: Array, detector: "Detector", state: State | None) -> Ran:
+    """Check the shapes, and run each stream. The clock counts only the first `num_points`; the rest are missing."""
+    xs, covariates, weights = block
     point_shape, num_covariates = detector.point_shape, detector.num_covariates
     batch_shape, n = xs.shape[: -1 - len(point_shape)], xs.shape[-1]
     if xs.shape[len(batch_shape) : -1] != point_shape:
@@ -92,6 +109,9 @@ def run_block(
     dtype = next((leaf.dtype for leaf in jax.tree.leaves(state) if leaf.dtype.kind == "f"), xs.dtype)
     detector = jax.tree.map(lambda leaf: jnp.asarray(leaf, dtype), detector)
     covariates = jnp.broadcast_to(covariates, (*batch_shape, num_covariates, n)).astype(dtype)
+    if detector.takes_weights:  # they travel as one more covariate
+        weights = jnp.broadcast_to(1 if weights is None else weights, (*batch_shape, n)).astype(dtype)
+        covariates = jnp.concatenate([covariates, checks.marked_weights(weights)[..., None, :]], -2)
     covariates, state = jax.tree.map(partial(sharded_like, xs, len(batch_shape)), (covariates, state))
     has_scalar_state = all(leaf.shape == batch_shape for leaf in jax.tree.leaves(state))
 
@@ -102,22 +122,27 @@ def run_block(
         return jax.vmap(partial(_run_stream, detector))(streams)
 
     streams = _Stream(xs.astype(dtype), covariates, state)
-    return on_flat_batch(of_rows, batch_shape, streams, detector, differentiable=differentiable)
+    after, infos = on_flat_batch(of_rows, batch_shape, streams, detector, differentiable=differentiable)
+    time = state.time + jnp.minimum(jnp.asarray(num_points, "int32"), _LAST_TIME - state.time)
+    return Ran(State(time, after.memory), infos)
 
 
 def _run_stream(detector: "Detector", stream: _Stream) -> tuple[State, PyTree]:
     n = stream.xs.shape[-1]
-    # Missing points fill the last block. They move only the clock, which is set below.
+    # Missing points fill the last block. They move only the clock, which `run_block` sets.
     points = tuple(at_least(n + spare_steps(n), part).T for part in (stream.xs, stream.covariates))
     after, infos = long_scan(lambda state, point: _take_in(detector, state, *point), stream.state, points)
-    time = stream.state.time + jnp.minimum(n, _LAST_TIME - stream.state.time)
-    return State(time, after.memory), jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:n], 0, -1), infos)
+    return after, jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:n], 0, -1), infos)
 
 
 def _take_in(detector: "Detector", state: State, x: Array, covariates: Array) -> tuple[State, PyTree]:
     values = jnp.concatenate([x.ravel(), covariates]) if x.ndim or len(covariates) else x
     is_finite, has_time_left = jnp.isfinite(values).all(), state.time < _LAST_TIME
     point = Point(jnp.where(is_finite, x, 0), state.time, jnp.where(is_finite, covariates, 0))
+    if detector.takes_weights:
+        point = point._replace(
+            covariates=point.covariates[:-1], weight=jnp.where(is_finite, covariates[-1], 1)
+        )
     memory, info = detector.advance(state.memory, point)
     _check_advance(detector, state.memory, memory, info)
 

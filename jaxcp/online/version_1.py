@@ -9,6 +9,7 @@ from jaxcp.base.types import Numbers
 from jaxcp.online.detector import Detector, Setting
 
 _STATS = "memory.runs.stats"
+_NUM_SKIPPED = "memory.runs.tallies.num_skipped"
 _PRIOR_TOLERANCE = 1e-4
 _ROUNDINGS_IN_A_SCALE = 8  # how far a scale from float32 data may be off, in spacings of those floats
 _NAMED_SINCE = {"mean": "0", "scatter": "1"}, {"coefficients": "0", "root": "1", "scatter": "2"}
@@ -39,8 +40,10 @@ def comparable_settings(
 
 
 def renamed(arrays: dict[str, np.ndarray], fresh: Mapping[str, Numbers]) -> dict[str, np.ndarray]:
-    """The Gaussian models' statistics were stored by their positions."""
+    """The Gaussian models' statistics were stored by their positions, and a trend counted no missing point."""
     arrays = dict(arrays)
+    if _NUM_SKIPPED in fresh:
+        arrays[_NUM_SKIPPED] = np.asarray(fresh[_NUM_SKIPPED])
     for positions in _NAMED_SINCE:
         for name in fresh.keys() - arrays.keys():
             field, _, rest = name.removeprefix(f"{_STATS}.").partition(".")

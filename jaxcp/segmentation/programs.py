@@ -1,11 +1,10 @@
-"""The dynamic programmes behind `segment`.
+"""Choose the dynamic programme for a cost.
 
 Each gives the changes of packed series as `[series, counts, n]`. With a penalty, `counts` is None and that
 axis has one entry. Each also says which series it had to give up on.
 """
 
 import math
-from collections.abc import Callable, Sequence
 from functools import partial
 
 import jax
@@ -13,22 +12,111 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
+from jaxcp.backend import tuning
 from jaxcp.backend.batching import map_series
-from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.loops import loop_nest
 from jaxcp.backend.platforms import Choose
-from jaxcp.backend.vectors import fold_min
+from jaxcp.backend.vectors import whole_vectors
 from jaxcp.base import limits
 from jaxcp.base.arrays import at
 from jaxcp.base.special import Wide
-from jaxcp.costs.series import Costed, blank_stats
+from jaxcp.costs.series import Costed
 from jaxcp.masks import trace_back
+from jaxcp.segmentation.offers import Rules
+from jaxcp.segmentation.partitioning import laid_out, partitions
 from jaxcp.segmentation.prefix_sums import by_prefix_sums, summed
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 
-_LONGEST_BY_PREFIX_SUMS = 2400
-# Then one slot for every point. Noise needs about 2 log(n), smooth curves more. Under 64 would not vectorise.
-_SLOTS = (64, 512)
-_STEPS_A_SLOT = 3
+_SLOTS = 64  # for functional pruning. Noise needs about 2 log(n), and fewer would not vectorise
+_LONGEST_WITH_ALL_SLOTS = 256  # up to here a slot for each point is as fast as blocks, and compiles sooner
+
+
+def for_any_cost(
+    rows: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
+) -> tuple[Array, Array]:
+    """Optimal partitioning with time in blocks."""
+    return map_series(lambda row: _in_blocks(*row, min_size, counts), (rows, penalty), has_own_loops=True)
+
+
+def quickly_for_the_mean(
+    series: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
+) -> tuple[Array, Array]:
+    """Prefix sums or functional pruning, which give up on ties and on smooth curves."""
+    n, pruned = series.y.shape[-1], partial(_pruned, min_size=min_size, counts=counts)
+
+    def on_cpu(rows: PyTree) -> tuple[Array, Array]:
+        if n > tuning.LONGEST_BY_PREFIX_SUMS:
+            return loop_nest(partial(lax.map, pruned))(rows)
+        y, size, penalty = rows
+        each = partial(lax.map, lambda row: by_prefix_sums(row[0], row[1], n, min_size, counts))
+        return loop_nest(each)((jax.vmap(summed)(y, size), penalty))
+
+    def on_gpu(rows: PyTree) -> tuple[Array, Array]:
+        by_time, overflowed = pruned((rows[0].T, *rows[1:]))
+        return jnp.moveaxis(by_time, -1, 0), overflowed
+
+    masks, gave_up = choose((series.y, series.gaps.size, penalty), cpu=on_cpu, gpu=on_gpu)
+    return masks, gave_up & series.valid
+
+
+def for_the_mean(
+    series: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
+) -> tuple[Array, Array]:
+    """The quick way, and then a sure one for each series that it gave up on."""
+    found = quickly_for_the_mean(series, penalty, min_size, counts, choose)
+
+    def surely(series: Costed, penalty: Array) -> tuple[Array, Array]:
+        n = series.y.shape[-1]
+        if n > _LONGEST_WITH_ALL_SLOTS:
+            return _in_blocks(series, penalty, min_size, counts)
+        pruned = partial(_pruned, min_size=min_size, counts=counts, slots=max(whole_vectors(n + 1), _SLOTS))
+        return loop_nest(pruned)((series.y, series.gaps.size, penalty))
+
+    def retry(row: tuple[Costed, Array, tuple[Array, Array]]) -> tuple[Array, Array]:
+        series, penalty, (masks, gave_up) = row
+        return lax.cond(gave_up, lambda: surely(series, penalty), lambda: (masks, gave_up))
+
+    return lax.cond(found[1].any(), lambda: lax.map(retry, (series, penalty, found)), lambda: found)
+
+
+def _in_blocks(series: Costed, penalty: Array, min_size: int, counts: range | None) -> tuple[Array, Array]:
+    costs, size = laid_out(series), jnp.where(series.valid, series.gaps.size, 0)
+    most_pairs = limits.MOST_STEPS_A_SERIES / series.cost.steps_a_segment(
+        math.prod(series.y.shape[:-1]), len(series.points.covariates)
+    )
+    if counts is None:
+        found, num_pairs = partitions(series, costs, Rules(penalty, min_size), most_pairs)
+        return loop_nest(trace_back)(size, found.start)[None], num_pairs > most_pairs
+
+    zeros = jnp.zeros_like(series.y, shape=series.y.shape[-1:])
+    is_first = jnp.arange(len(zeros)) == 0
+
+    def add_segment(carry: tuple[Wide, Array], _: None) -> tuple[tuple[Wide, Array], Array]:
+        entries, pairs_left = carry
+        found, num_pairs = partitions(series, costs, Rules(zeros[0], min_size), pairs_left, entries=entries)
+        high, low = (jnp.roll(part, 1) for part in found.total)
+        return (Wide(jnp.where(is_first, jnp.inf, high), low), pairs_left - num_pairs), found.start
+
+    start = Wide(jnp.where(is_first, zeros, jnp.inf), zeros), zeros[0] + most_pairs
+    (_, pairs_left), starts = lax.scan(add_segment, start, length=counts[-1] + 1)
+    return _by_count(size, starts, counts), pairs_left < 0
+
+
+def _pruned(row: PyTree, min_size: int, counts: range | None, slots: int = _SLOTS) -> tuple[Array, Array]:
+    """The changes of `y[n]` or of columns `y[n, lanes]`, and whether each outgrew the slots."""
+    y, size, penalty = row
+    level, overflowed = pruned_level(y, size, min_size, slots, penalty + (jnp.inf if counts else 0))
+    if counts is None:
+        return trace_back(size, starts_by_stop(level, min_size))[None], overflowed
+
+    def add_change(below: PyTree, _: None) -> tuple[PyTree, tuple[Array, Array]]:
+        level, overflowed = pruned_level(y, size, min_size, slots, penalty, below)
+        return level, (starts_by_stop(level, min_size), overflowed)
+
+    starts, overflows = lax.scan(add_change, level, length=counts[-1])[1]
+    starts = jnp.concatenate([jnp.zeros_like(level.start)[None], starts])
+    by_count = partial(_by_count, counts=counts)
+    return (by_count if y.ndim == 1 else jax.vmap(by_count, -1, -1))(size, starts), overflows.any(0)
 
 
 def _by_count(size: Array, starts: Array, counts: range) -> Array:
@@ -46,103 +134,3 @@ def _by_count(size: Array, starts: Array, counts: range) -> Array:
         return is_change
 
     return lax.map(trace, jnp.array(counts, "int32"))
-
-
-def _pruned(row: PyTree, min_size: int, counts: range | None, slots: int) -> tuple[Array, Array]:
-    """The changes of `y[n]` or of columns `y[n, lanes]`, and whether each outgrew the slots."""
-    y, size, penalty = row
-    level, overflowed = pruned_level(y, size, min_size, slots, penalty + (jnp.inf if counts else 0))
-    if counts is None:
-        return trace_back(size, starts_by_stop(level, min_size))[None], overflowed
-
-    def add_change(below: PyTree, _: None) -> tuple[PyTree, tuple[Array, Array]]:
-        level, overflowed = pruned_level(y, size, min_size, slots, penalty, below)
-        return level, (starts_by_stop(level, min_size), overflowed)
-
-    starts, overflows = lax.scan(add_change, level, length=counts[-1])[1]
-    starts = jnp.concatenate([jnp.zeros_like(level.start)[None], starts])
-    by_count = partial(_by_count, counts=counts)
-    return (by_count if y.ndim == 1 else jax.vmap(by_count, -1, -1))(size, starts), overflows.any(0)
-
-
-def for_the_mean(
-    series: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
-) -> tuple[Array, Array]:
-    """Try the fastest way first, and the next one for each series that it leaves in doubt."""
-    n, rows = series.y.shape[-1], (series.y, series.gaps.size, penalty)
-    num_levels = 1 if counts is None else counts[-1] + 1
-    most_slots = min(n + 1, limits.MOST_STEPS_A_SERIES / (_STEPS_A_SLOT * n * num_levels))
-    tiers = [*(slots for slots in _SLOTS if 3 * slots < most_slots - 1), 32 * math.ceil(most_slots / 32)]
-    pruned = [partial(_pruned, min_size=min_size, counts=counts, slots=slots) for slots in tiers]
-
-    def in_turn(ways: Sequence[Callable[..., PyTree]], rows: PyTree, results: PyTree) -> tuple[Array, Array]:
-        def retry(pair: PyTree) -> tuple[Array, Array]:
-            row, result = pair
-            for way in ways:
-                result = lax.cond(result[1], partial(way, row), lambda result=result: result)
-            return result
-
-        return lax.map(retry, (rows, results))
-
-    def on_cpu(rows: PyTree) -> tuple[Array, Array]:
-        if n > _LONGEST_BY_PREFIX_SUMS:
-            return fused(lambda rows: in_turn(pruned[1:], rows, lax.map(pruned[0], rows)))(rows)
-
-        def quickly(pair: PyTree) -> tuple[Array, Array]:
-            return by_prefix_sums(pair[0], pair[1], n, min_size, counts)
-
-        sums = jax.vmap(summed)(*rows[:2])
-        return fused(lambda rows, sums: in_turn(pruned, rows, lax.map(quickly, (sums, rows[2]))))(rows, sums)
-
-    def on_gpu(rows: PyTree) -> tuple[Array, Array]:
-        by_time, overflowed = pruned[0]((rows[0].T, *rows[1:]))
-        found = jnp.moveaxis(by_time, -1, 0), overflowed
-        return lax.cond(overflowed.any(), lambda: in_turn(pruned[1:], rows, found), lambda: found)
-
-    return choose(rows, cpu=on_cpu, gpu=on_gpu)
-
-
-def _quadratic(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Array:
-    """Optimal partitioning: every start is a candidate at every time."""
-    y, cost, n = series.y, series.cost, series.y.shape[-1]
-    index = jnp.arange(n, dtype="int32")
-    zeros = jnp.zeros_like(y, shape=n)
-    blank, none_before = blank_stats(cost, zeros), Wide(jnp.where(index == 0, zeros, jnp.inf), zeros)
-
-    def level(entries: Wide, _: None) -> tuple[Wide, Array]:
-        # `entries` holds the cost before each start. Totals are compared less the last best, so that the cost
-        # of a huge outlier, which all later starts share, takes none of their digits.
-        def step(carry: PyTree, point: tuple[Array, Array]) -> tuple[PyTree, tuple[Wide, Array]]:
-            (stats, entries, last_best), (time, value) = carry, point
-            count = jnp.maximum(time - index, 0).astype(y.dtype)
-            stats = jax.tree.map(
-                lambda new, fresh: jnp.where(index <= time, new, fresh).astype(y.dtype),
-                cost.add(stats, value, count),
-                blank,
-            )
-            scores = cost.score(stats, count + 1)
-            totals = jnp.where(index <= time + 1 - min_size, entries.minus(last_best) + scores, jnp.inf)
-            least = fold_min(totals)
-            start = fold_min(jnp.where(totals == least, index, time))
-            own_entry = Wide(at(entries.high, start), at(entries.low, start))
-            best = own_entry.plus(jnp.where(least < jnp.inf, at(scores, start), jnp.inf).astype(y.dtype))
-            if counts is None:
-                place = partial(lax.dynamic_update_index_in_dim, index=jnp.minimum(time + 1, n - 1), axis=0)
-                entries = jax.tree.map(place, entries, Wide(best.high, best.low + penalty))
-            last_best = jnp.where(least < jnp.inf, best.high + best.low, last_best)
-            return (stats, entries, last_best), (best, start)
-
-        best, starts = lax.scan(step, (blank, entries, zeros[0]), (index, y.T))[1]
-        return Wide(jnp.where(index == 0, jnp.inf, jnp.roll(best.high, 1)), jnp.roll(best.low, 1)), starts
-
-    if counts is None:
-        return trace_back(series.gaps.size, level(none_before, None)[1])[None]
-    return _by_count(series.gaps.size, lax.scan(level, none_before, length=counts[-1] + 1)[1], counts)
-
-
-def for_any_cost(
-    rows: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
-) -> tuple[Array, Array]:
-    """Every start for every stop, in n² steps."""
-    masks = map_series(lambda row: _quadratic(row[0], row[1], min_size, counts), (rows, penalty))
-    return masks, jnp.zeros_like(rows.valid)

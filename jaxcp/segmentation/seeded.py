@@ -1,14 +1,16 @@
 """Seeded binary segmentation (Kovács, Li, Bühlmann and Munk, 2023), for any cost, in n log n steps."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcp.backend.cpu.fusion import fused
-from jaxcp.costs.series import Costed, running_costs
+from jaxcp.backend.loops import loop_nest
+from jaxcp.costs.running import running_costs
+from jaxcp.costs.series import Costed
 
 
 def seeded(rows: Costed, penalty: Array, min_size: int, *_: object) -> tuple[Array, Array]:
@@ -28,8 +30,8 @@ def _one(series: Costed, penalty: Array, min_size: int) -> Array:
     tile = (time + offset) // length
     first, stop = jnp.maximum(tile * length - offset, 0), jnp.minimum((tile + 1) * length - offset, size)
 
-    before = fused(running_costs)(series.cost, series.y, time == first)
-    after = fused(lambda *args: running_costs(*args, reverse=True))(series.cost, series.y, time >= stop - 1)
+    before = loop_nest(running_costs)(series.cost, series.points, time == first)
+    after = loop_nest(partial(running_costs, reverse=True))(series.cost, series.points, time >= stop - 1)
     gains = jnp.take_along_axis(after, first, 0) - jnp.roll(before, 1, 0) - after
     gains = jnp.where((time - first >= min_size) & (stop - time >= min_size), gains, -jnp.inf)
 

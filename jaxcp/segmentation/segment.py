@@ -4,6 +4,7 @@ They are the optimal partitioning of Jackson and others (2005), and the segment 
 Lawrence (1989).
 """
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -12,22 +13,33 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxcp import costs
 from jaxcp.backend.batching import in_search_chunks, on_flat_batch, sharded_like
-from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.loops import loop_nest
 from jaxcp.backend.platforms import Choose, by_platform
+from jaxcp.backend.shapes import Program, in_rounded_shape, is_traced
 from jaxcp.base import checks, limits
 from jaxcp.base.gaps import unpack_rows
-from jaxcp.costs.series import Costed, batch_shape_of, checked_series, pack_for_cost, running_costs
+from jaxcp.costs.running import running_costs
+from jaxcp.costs.series import (
+    Costed,
+    Series,
+    batch_shape_of,
+    check_kernel_work,
+    checked_series,
+    num_channels_of,
+    pack_for_cost,
+)
 from jaxcp.segmentation import programs
+from jaxcp.segmentation.partitioning import check_length
 from jaxcp.segmentation.seeded import seeded
 
-_LONGEST = 2**24  # times are float32
 _STEPS_A_PRUNED_POINT = 150
-_STEPS_A_PAIR = 6  # of a start and a stop, with no pruning
+_PAIRS_A_POINT = 100  # of a start and a stop, where pruning works
+_STEPS_A_PAIR_BY_PREFIX_SUMS = 0.1
 _SAMPLED_POINTS = 24
 _POINTS_A_PENALTY = 16  # a usual penalty is about the cost of this many points
 _TOWERING_A_POINT = 64  # a long series has a large total anyway
@@ -69,37 +81,50 @@ def segment(
     penalty: ArrayLike | None = None,
     num_changes: int | None = None,
     min_size: int = 2,
+    weights: Float[ArrayLike, "*batch n"] | None = None,
+    covariates: Float[ArrayLike, "*batch p n"] | None = None,
 ) -> Segmentation:
     """Find the exact minimum of the segments' costs plus `penalty` for each change.
 
-    On long series, time is near-linear in n for the mean and rank costs, and quadratic for the others.
-
     Args:
         y: The series, with time last.
-        cost: `"mean"`, `"variance"`, `"meanvar"`, `"linear"`, `"poisson"`, `"rank"` or a `costs.Cost`.
+        cost: `"mean"`, `"linear"`, `"variance"`, `"meanvar"`, `"poisson"`, `"bernoulli"`, `"rank"`, `"l1"`,
+            `"rbf"`, `"covariance"` or a `costs.Cost`.
         penalty: In the cost's unit. For the mean cost, `2 * log(n) * noise_sd(y)**2` is usual on
             independent noise.
         num_changes: A fixed count, in place of a penalty.
         min_size: The fewest observed points in a segment.
+        weights: Each point's precision; its exposure under `"poisson"`, or its trials under `"bernoulli"`.
+            A point of weight 0 or NaN is missing.
+        covariates: For `costs.Regression`.
     """
     if (penalty is None) == (num_changes is None):
         raise ValueError("penalty or num_changes must be given, and not both; jaxcp.detect needs neither")
-    y, cost = _checked(y, cost, penalty, min_size, num_changes=num_changes)
+    series, cost = checked_series(y, cost, weights, covariates)
+    min_size = _checked_size(series.y, cost, penalty, min_size, num_changes=num_changes)
     counts = None if num_changes is None else range(num_changes, num_changes + 1)
-    return _solve(y, cost, penalty, _exact(y, cost, counts), min_size, counts).found
+    return _solve(series, cost, penalty, _exact(series, cost, min_size, counts)).found
 
 
 @entry_point
 def seeded_segment(
-    y: Float[ArrayLike, "*batch n"], *, penalty: ArrayLike, cost: str | costs.Cost = "mean", min_size: int = 2
+    y: Float[ArrayLike, "*batch n"],
+    *,
+    penalty: ArrayLike,
+    cost: str | costs.Cost = "mean",
+    min_size: int = 2,
+    weights: Float[ArrayLike, "*batch n"] | None = None,
+    covariates: Float[ArrayLike, "*batch p n"] | None = None,
 ) -> Segmentation:
     """Split greedily while a split of a seeded interval gains more than `penalty`.
 
-    It is not exact, but takes n log n steps for any cost. The arguments are those of `segment`. It pays for
-    one change at a time, so noise needs a penalty about half as large again.
+    It is not exact, but takes n log n steps for any cost but a kernel. The arguments are those of `segment`. It
+    pays for one change at a time, so noise needs a penalty about half as large again.
     """
-    y, cost = _checked(y, cost, penalty, min_size)
-    return _solve(y, cost, penalty, seeded, min_size).found
+    series, cost = checked_series(y, cost, weights, covariates)
+    min_size = _checked_size(series.y, cost, penalty, min_size)
+    check_kernel_work(series, cost, 2 * math.log2(max(series.y.shape[-1], 2)), "use segment, which prunes")
+    return _solve(series, cost, penalty, _Task(seeded, min_size)).found
 
 
 @entry_point
@@ -109,24 +134,27 @@ def segment_path(
     max_changes: int = 10,
     cost: str | costs.Cost = "mean",
     min_size: int = 2,
+    weights: Float[ArrayLike, "*batch n"] | None = None,
+    covariates: Float[ArrayLike, "*batch p n"] | None = None,
 ) -> SegmentationPath:
     """Find every exact segmentation of up to `max_changes` changes, and the penalties that would give each.
 
-    Counts above `max_changes` are not considered, so the last range reaches down to zero.
+    Counts above `max_changes` are not considered, so the last range reaches down to zero. The other arguments
+    are those of `segment`.
     """
-    y, cost = _checked(y, cost, None, min_size, max_changes=max_changes)
-    counts = range(max_changes + 1)
-    solution = _solve(y, cost, None, _exact(y, cost, counts), min_size, counts, is_path=True)
-    return _path(solution.found, solution.saving)
+    series, cost = checked_series(y, cost, weights, covariates)
+    min_size = _checked_size(series.y, cost, None, min_size, max_changes=max_changes)
+    task = _exact(series, cost, min_size, range(max_changes + 1))._replace(is_path=True)
+    return _solve(series, cost, None, task).found
 
 
-def _checked(
-    y: ArrayLike, cost: str | costs.Cost, penalty: ArrayLike | None, min_size: int, **counts: int | None
-) -> tuple[Array, costs.Cost]:
-    y, cost = checked_series(y, cost)
+def _checked_size(
+    y: Array, cost: costs.Cost, penalty: ArrayLike | None, min_size: int, **counts: int | None
+) -> int:
+    """Check the options, and give the `min_size` that the cost can use."""
     checks.check_static_count(min_size=min_size)
-    if y.shape[-1] > _LONGEST:
-        raise ValueError(f"y must have at most {_LONGEST:,} points, got {y.shape[-1]:,}")
+    min_size = max(min_size, cost.fewest_points(num_channels_of(y, cost)))
+    check_length(y)
     if penalty is not None:
         checks.NON_NEGATIVE.check_known(penalty=penalty)
         checks.check_per_series(batch_shape_of(y, cost), penalty=penalty)
@@ -137,43 +165,70 @@ def _checked(
             raise ValueError(
                 f"{name} must be at most {most} for {y.shape[-1]} points and min_size={min_size}, got {count}"
             )
-    return y, cost
+    return min_size
 
 
-def _exact(y: Array, cost: costs.Cost, counts: range | None) -> _Search:
-    n, num_levels = y.shape[-1], 1 if counts is None else counts[-1] + 1
-    is_pruned = type(cost) in (costs.Mean, costs.Rank)
-    num_channels = y.shape[-2] if cost.has_channels else 1
-    steps_a_point = _STEPS_A_PRUNED_POINT if is_pruned else _STEPS_A_PAIR * n * num_channels
-    steps = n * num_levels * (steps_a_point + len(counts or [0]))
-    limits.check_work(
-        "y", (*batch_shape_of(y, cost), n), steps, "use seeded_segment, which takes n log n steps"
+class _Task(NamedTuple):
+    """What is fixed in a compiled search."""
+
+    search: _Search
+    min_size: int
+    counts: range | None = None
+    is_path: bool = False
+
+
+def _exact(series: Series, cost: costs.Cost, min_size: int, counts: range | None) -> _Task:
+    """Choose the search, and refuse one that is sure to take too long."""
+    n, own = series.y.shape[-1], cost.of_one_channel
+    is_mean = type(cost) in (costs.Mean, costs.Rank) and series.weights is None
+    # With a count, only a bound that puts starts to sleep prunes much.
+    is_pruned = own.split_never_raises and (
+        counts is None or (own.merges and not getattr(cost, "sparse", False))
     )
-    return programs.for_the_mean if is_pruned else programs.for_any_cost
+    pairs_a_point = max(_PAIRS_A_POINT, min_size) if is_pruned else n if not own.split_never_raises else n / 2
+    steps_a_point = (
+        _STEPS_A_PRUNED_POINT if is_mean else pairs_a_point * cost.steps_a_segment(*series.sizes(cost))
+    )
+    steps = n * (1 if counts is None else counts[-1] + 1) * (steps_a_point + len(counts or [0]))
+    remedy = (
+        "give a penalty" if isinstance(own, costs.Kernel) else "use seeded_segment, which takes n log n steps"
+    )
+    limits.check_work("y", (*batch_shape_of(series.y, cost), n), steps, remedy)
+    return _Task(programs.for_the_mean if is_mean else programs.for_any_cost, min_size, counts)
 
 
 class _Solution(NamedTuple):
-    found: Segmentation
-    saving: Array | None  # for a path: by how much each count's cost is below that of the count before
+    found: PyTree  # a `Segmentation` or a path
+    gave_up: Array
     needs_float64: Array
 
 
-def _solve(
-    y: Array,
-    cost: costs.Cost,
-    penalty: ArrayLike | None,
-    search: _Search,
-    min_size: int,
-    counts: range | None = None,
-    is_path: bool = False,
-) -> _Solution:
-    """Segment, and again in float64 if a huge outlier calls for it. Inside a trace, the precision is fixed."""
-    solution = _segment(y, cost, penalty, search, min_size, counts, is_path)
-    in_doubt = solution.needs_float64
-    if y.dtype == np.float64 or isinstance(in_doubt, jax.core.Tracer) or not _any(in_doubt):
+def _solve(series: Series, cost: costs.Cost, penalty: ArrayLike | None, task: _Task) -> _Solution:
+    """Segment. Outside a trace, the mean's second way and float64 are compiled only for a series that needs them."""
+    y, num_levels = series.y, 1 if task.counts is None else task.counts[-1] + 1
+
+    def solve(series: Series, search: _Search) -> _Solution:
+        def steps_a_point(n: int) -> float:
+            if search is programs.quickly_for_the_mean:
+                return num_levels * min(_STEPS_A_PAIR_BY_PREFIX_SUMS * n, _STEPS_A_PRUNED_POINT)
+            return num_levels * _PAIRS_A_POINT * cost.steps_a_segment(*series.sizes(cost))
+
+        own_task = task._replace(search=search)
+        program = Program((task, type(cost)), steps_a_point, timed=("is_change",))
+        compiled = partial(_segment, cost=cost, task=own_task)
+        return in_rounded_shape(program, compiled, series, series.roundable_batch(cost), penalty)
+
+    solution = None
+    if task.search is programs.for_the_mean and y.ndim == 1 and not is_traced((series, penalty)):
+        solution = solve(series, programs.quickly_for_the_mean)
+    if solution is None or is_traced(solution):
+        solution = solve(series, task.search)
+    elif _any(solution.gave_up):
+        solution = solve(series, programs.for_any_cost)
+    if y.dtype == np.float64 or is_traced(solution) or not _any(solution.needs_float64):
         return solution
     with jax.enable_x64():
-        solution = _segment(y.astype(np.float64), cost, penalty, search, min_size, counts, is_path)
+        solution = solve(series._replace(y=y.astype(np.float64)), task.search)
         return jax.tree.map(lambda leaf: leaf.astype(y.dtype) if leaf.dtype == np.float64 else leaf, solution)
 
 
@@ -186,7 +241,7 @@ def _segment_costs(series: Costed, is_change: Array) -> tuple[Array, Array]:
     time = jnp.arange(len(is_change))
     is_inside = time < series.gaps.size
     is_last = (jnp.roll(is_change, -1) & is_inside) | (time == series.gaps.size - 1)
-    running = running_costs(series.cost, series.y, is_change)
+    running = running_costs(series.cost, series.points, is_change)
     stride = (len(time) // _SAMPLED_POINTS) | 1  # odd, since segments are often of even length
     at, before = np.s_[1::stride], np.s_[:-1:stride]
     added = jnp.where(is_inside[at] & ~is_change[at], abs(running[at] - running[before]), 0)
@@ -200,23 +255,17 @@ def _towers(totals: Array, added: Array, penalties: Array, factor: float) -> Arr
     return (votes.sum(-1) > 0) & (bar > penalties[:, None] / _POINTS_A_PENALTY)
 
 
-@partial(jax.jit, static_argnames=("search", "min_size", "counts", "is_path"))
-def _segment(
-    y: Array,
-    cost: costs.Cost,
-    penalty: Array | None,
-    search: _Search,
-    min_size: int,
-    counts: range | None,
-    is_path: bool,
-) -> _Solution:
+@partial(jax.jit, static_argnames="task")
+def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _Task) -> _Solution:
+    search, min_size, counts, is_path = task
+    y = given.y
     batch_shape, n = batch_shape_of(y, cost), y.shape[-1]
     fewest_points = (np.array(counts or [0]) + 1) * min_size
 
     def solve(
         costs_of: Callable[..., tuple[Array, Array]],
         choose: Choose,
-        rows: tuple[Array, Array],
+        rows: tuple[Series, Array],
         cost: costs.Cost,
     ) -> _Solution:
         is_right = checks.NON_NEGATIVE.holds(rows[1])
@@ -236,23 +285,25 @@ def _segment(
         num_changes = jnp.where(valid, masks.sum(-1, dtype="int32"), -1)
         found = Segmentation(masks, num_changes, jnp.where(valid, totals, jnp.nan), valid)
         if not is_path:
-            return _Solution(jax.tree.map(lambda leaf: leaf[:, 0], found), None, needs_float64)
+            return _Solution(jax.tree.map(lambda leaf: leaf[:, 0], found), gave_up, needs_float64)
         # A segment that two counts share cancels exactly here, however large its cost.
         saving = (jnp.roll(by_segment, 1, -2) - by_segment).sum(-1)
-        return _Solution(found, jnp.where(valid & jnp.roll(valid, 1, -1), saving, 0), needs_float64)
+        path = _path(found, jnp.where(valid & jnp.roll(valid, 1, -1), saving, 0))
+        return _Solution(path, gave_up, needs_float64)
 
-    def in_chunks(rows: tuple[Array, Array], cost: costs.Cost) -> _Solution:
-        return in_search_chunks(lambda choose, chunk: solve(fused(costs_of), choose, chunk, cost), rows, n)
+    def in_chunks(rows: tuple[Series, Array], cost: costs.Cost) -> _Solution:
+        return in_search_chunks(
+            lambda choose, chunk: solve(loop_nest(costs_of), choose, chunk, cost), rows, n
+        )
 
     costs_of = jax.vmap(jax.vmap(_segment_costs, (None, 0)))
     penalties = jnp.broadcast_to(0 if penalty is None else penalty, batch_shape).astype(y.dtype)
-    rows = y, sharded_like(y, len(batch_shape), penalties)
+    rows = given.broadcast(cost), sharded_like(y, len(batch_shape), penalties)
     return on_flat_batch(
         in_chunks, batch_shape, rows, cost, differentiable=partial(solve, costs_of, by_platform)
     )
 
 
-@jax.jit
 def _path(found: Segmentation, saving: Array) -> SegmentationPath:
     # A count is best between the steepest saving that more changes offer and the gentlest that led to it.
     counts = jnp.arange(found.cost.shape[-1])

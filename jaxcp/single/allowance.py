@@ -22,13 +22,19 @@ _BISECTIONS = 24
 _MEAN_OVERSHOOT = 0.583  # of a Gaussian random walk
 _JOINING_TERM = 2.4  # makes the two forms of ν meet at 2
 
+_FOR_SEVERAL_CHANNELS = 0.62  # chosen by simulation
+
 Inflation = Callable[[np.ndarray], np.ndarray | float]
 
 
-def allowance(cost: Cost, num_channels: int, n: Array, min_size: Array | int) -> Array:
-    """What to add to a threshold for the mean, on series of `n` points."""
-    own = cost.of_one_channel
-    by_min_size = _table(own.num_parameters * num_channels, type(own).null_inflation)
+def sparse_allowance(num_channels: int) -> float:
+    """The same for `Channels(sparse=True)`. Its toll pays for the choice of one channel, and this for several."""
+    return _FOR_SEVERAL_CHANNELS * math.log(num_channels)
+
+
+def allowance(cost: Cost, freedom: int, num_channels: int, n: Array, min_size: Array | int) -> Array:
+    """What to add to a threshold for the mean, on series of `n` points, if `freedom` parameters may change."""
+    by_min_size = _table(freedom, num_channels, type(cost.of_one_channel).null_inflation)
     row = jnp.searchsorted(_MIN_SIZES[1:], min_size, side="right", method="compare_all")
     # Hat functions interpolate between the lengths with no search.
     place = jnp.log(n / _LENGTHS[0]) / math.log(_LENGTHS[1] / _LENGTHS[0])
@@ -37,12 +43,13 @@ def allowance(cost: Cost, num_channels: int, n: Array, min_size: Array | int) ->
 
 
 @functools.cache
-def _table(freedom: int, inflation: Inflation) -> np.ndarray:
+def _table(freedom: int, num_channels: int, null_inflation: Callable[..., np.ndarray | float]) -> np.ndarray:
     """The allowance for each of `_MIN_SIZES` and `_LENGTHS`."""
+    inflation = functools.partial(null_inflation, num_channels=num_channels)
     n = _LENGTHS[None, :, None]
     min_size = np.minimum(_MIN_SIZES[:, None, None], n / 2)
     for_the_mean = 2 * np.log(n)
-    wanted = _log_crossing_chance(for_the_mean, n, min_size, 1, Cost.null_inflation)
+    wanted = _log_crossing_chance(for_the_mean, n, min_size, 1, lambda count: 1.0)
     low, high = np.maximum(for_the_mean, freedom), 4 * (for_the_mean + freedom) + 40
     for _ in range(_BISECTIONS):
         middle = (low + high) / 2

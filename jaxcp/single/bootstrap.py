@@ -9,10 +9,13 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.shapes import Program, in_rounded_shape
 from jaxcp.base import checks
-from jaxcp.costs.series import checked_series
+from jaxcp.costs import Points
+from jaxcp.costs.gaussian import weighted_mean
+from jaxcp.costs.series import Series, check_kernel_work, checked_series
 from jaxcp.single.ar1 import best_step, centred, gain_under_ar1, inside
-from jaxcp.single.resampling import check_resampling, resampled_statistics
+from jaxcp.single.resampling import STEPS_A_RESAMPLED_POINT, check_resampling, resampled_statistics, with_room
 from jaxcp.single.sieve import Sieve, fit_sieve, resample
 from jaxcp.single.significance import Significance, significance
 from jaxcp.single.split import Direction, Search, scaled_split
@@ -31,25 +34,40 @@ def bootstrap_test(
     min_size: int = 3,
     direction: Direction = "both",
     cost: str | costs.Cost = "mean",
+    weights: Float[ArrayLike, "*batch n"] | None = None,
 ) -> Significance:
     """Test for one change against stationary, autocorrelated noise, by an AR-sieve bootstrap.
 
     For the mean cost the statistic is the best split's gain in -2 log likelihood under AR(1) noise. For
-    another it is that of `best_split`; it must accept any real values, on one channel. The other arguments
-    are those of `permutation_test`.
+    another, or with `weights`, it is that of `best_split`; the cost must accept any real values, on one channel.
+    The other arguments are those of `permutation_test`.
     """
-    search = Search.checked(min_size, window, direction, cost)
-    if isinstance(search.cost, costs.Poisson | costs.Channels):
+    cost = costs.as_cost(cost)
+    if isinstance(cost, costs.Poisson) or cost.has_channels:
         raise ValueError("cost must take any real values on one channel, since resamples are not counts")
-    series, _ = checked_series(y, cost)
-    series = check_resampling(series, num_resamples, alpha)
-    return _bootstrap_test(checks.as_key(key), series, search, alpha, num_resamples)
+    series, _ = checked_series(y, cost, weights)
+    search = Search.checked(min_size, window, direction, cost, series)
+    check_resampling(series.y, num_resamples, alpha)
+    check_kernel_work(series, cost, num_resamples, "lower num_resamples")
+    program = Program(("bootstrap_test", num_resamples), lambda n: STEPS_A_RESAMPLED_POINT * num_resamples)
+    test = partial(_bootstrap_test, key=checks.as_key(key), search=search, num_resamples=num_resamples)
+    return in_rounded_shape(program, test, series, series.roundable_batch(None), alpha)
 
 
 @partial(jax.jit, static_argnames="num_resamples")
-def _bootstrap_test(key: Array, y: Array, search: Search, alpha: Array, num_resamples: int) -> Significance:
-    split = scaled_split(y, search, "sd")
-    found = resampled_statistics(key, y, num_resamples, _fit_null, resample, _one_change, search)
+def _bootstrap_test(
+    series: Series, alpha: Array, key: Array, search: Search, num_resamples: int
+) -> Significance:
+    series = jax.tree.map(with_room, series.broadcast(None))
+    split, y, weights = scaled_split(series, search=search), series.observed(), series.weights
+    if weights is not None:
+        # The noise is stationary once each point is on its own scale.
+        weights = jnp.where(jnp.isfinite(y), weights, 1)
+        mean = jnp.vectorize(lambda x, w: weighted_mean(Points(x, w, x, x)), signature="(n),(n)->(),()")(
+            y, weights
+        )
+        y = ((y - mean[0][..., None]) - mean[1][..., None]) * jnp.sqrt(weights)
+    found = resampled_statistics(key, y, num_resamples, _fit_null, resample, _one_change, search, weights)
     return significance(split.location, found.observed, found.p_value, alpha, split.valid)
 
 
@@ -57,9 +75,11 @@ def _fit_null(z: Array, size: Array) -> Sieve:
     return fit_sieve(z, size, lowest=-_HIGHEST_PHI, highest=_HIGHEST_PHI)
 
 
-def _one_change(columns: Array, size: Array, _: Sieve, search: Search) -> Array:
+def _one_change(columns: Array, size: Array, _: Sieve, search: Search, weights: Array | None = None) -> Array:
     """The evidence for each column's best split."""
     z = centred(columns, size)
     if search.cost is not None:
-        return scaled_split(jnp.where(inside(size, z), z, jnp.nan).T, search, "sd").statistic
+        rows = jnp.where(inside(size, z), z, jnp.nan).T
+        series = Series(rows if weights is None else rows / jnp.sqrt(weights), weights)
+        return scaled_split(series, search=search).statistic
     return gain_under_ar1(best_step(z, size, search), z, size, _HIGHEST_PHI)

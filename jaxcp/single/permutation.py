@@ -15,13 +15,15 @@ from jaxcp.backend.arithmetic import share_of
 from jaxcp.backend.batching import in_cached_chunks, in_chunks, on_flat_batch
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.schedules import Schedule, with_schedule
+from jaxcp.backend.shapes import Program, in_rounded_shape
 from jaxcp.backend.snapshots import Reader
 from jaxcp.base import checks, limits, precision
 from jaxcp.base.arrays import at_least, counter_type, filled, take
 from jaxcp.base.callables import Statistic, Traceable, apply_statistic
 from jaxcp.base.gaps import Gaps
+from jaxcp.base.pytrees import Pytree, static
 from jaxcp.costs import Cost
-from jaxcp.costs.series import batch_shape_of, checked_series
+from jaxcp.costs.series import Series, batch_shape_of, check_kernel_work, checked_series
 from jaxcp.single.permutation_grid import PermutationGrid, permutation_grid
 from jaxcp.single.significance import Significance, significance
 from jaxcp.single.split import Direction, Search, best_gain, scaled_split
@@ -46,6 +48,8 @@ def permutation_test(
     statistic: Statistic | None = None,
     direction: Direction = "both",
     cost: str | Cost = "mean",
+    weights: Float[ArrayLike, "*batch n"] | None = None,
+    covariates: Float[ArrayLike, "*batch p n"] | None = None,
 ) -> Significance:
     """Test for a change by shuffling time. Exact for independent noise of any distribution.
 
@@ -60,25 +64,58 @@ def permutation_test(
             gain. It sees missing values where `y` has them; only observed values are shuffled.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
         cost: Another cost, as for `best_split`.
+        weights: As for `segment`. Each is shuffled with its point, as covariates are.
+        covariates: For `costs.Regression`.
     """
     key = checks.as_key(key)
-    y, cost = checked_series(y if statistic is None else precision.uncentred(y), cost)
+    series, cost = checked_series(
+        y if statistic is None else precision.uncentred(y), cost, weights, covariates
+    )
+    y = series.y
     checks.check_static_count(num_permutations=num_permutations)
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(batch_shape_of(y, cost), alpha=alpha)
-    search = Search.checked(min_size, window, direction, cost)
-    steps_a_point = 1 if statistic is None and search.cost is None else _STEPS_A_COSTED_POINT
+    search = Search.checked(min_size, window, direction, cost, series)
+    check_kernel_work(series, cost, num_permutations, "lower num_permutations, or use bic")
+    is_plain = statistic is None and search.cost is None
+    steps_a_point = 1 if is_plain else max(_STEPS_A_COSTED_POINT, cost.steps_a_segment(*series.sizes(cost)))
     steps = steps_a_point * num_permutations * y.shape[-1]
     limits.check_work("y", y.shape, steps, "lower num_permutations, or use bic")
-    y = at_least(1, y)
+    series = jax.tree.map(partial(at_least, 1), series)
+    y = series.y
+    shuffling = _Shuffling(key, y.shape[-1], num_permutations)
     if statistic is None:
-        test = _test_mean if search.cost is None else _test_cost
-        return test(key, y, search, alpha, num_permutations)
+        test = partial(_test_mean if is_plain else _test_cost, search=search, shuffling=shuffling)
+        program = Program((test.func, num_permutations), lambda n: steps_a_point * num_permutations)
+        return in_rounded_shape(program, test, series, series.roundable_batch(cost), alpha)
     checks.check_callable("of a series", statistic=statistic)
     if window is not None or direction != "both" or search.cost is not None:
-        raise ValueError("window, direction and cost shape the built-in statistic; put them inside your own")
+        raise ValueError(
+            "window, direction, cost and weights shape the built-in statistic; put them inside your own"
+        )
     as_it_is_now = Reader().snapshot(statistic, np.zeros(y.shape[-1], y.dtype))
-    return _test_statistic(key, y, Traceable.of(as_it_is_now), search, alpha, num_permutations)
+    return _test_statistic(y, Traceable.of(as_it_is_now), search, alpha, shuffling)
+
+
+class _Shuffling(Pytree):
+    """The permutations of a call."""
+
+    key: Array
+    length: Array | int  # of the series as given; points added after them stay where they are
+    count: int = static(0)
+
+    def grid(self, n: int) -> PermutationGrid:
+        return permutation_grid(self.key, n, jnp.asarray(self.length, "int32"), self.count)
+
+    def p_value(self, num_reaching: Array, y: Array) -> Array:
+        return share_of(num_reaching + 1, self.count + 1, y.dtype)
+
+    def lowered_for_ties(self, statistic: Array, y: Array) -> Array:
+        """On discrete data many shuffles tie with the series, and rounding must not put them below it."""
+        spacings = jnp.minimum(_SPACINGS_A_POINT * self.length + _FEWEST_SPACINGS, _MOST_SPACINGS)
+        return statistic * (
+            1 - jnp.sign(statistic) * (spacings.astype(y.dtype) * float(np.finfo(y.dtype).eps))
+        )
 
 
 class _Tested(NamedTuple):
@@ -89,19 +126,19 @@ class _Tested(NamedTuple):
     bar: Array
 
 
-@partial(jax.jit, static_argnames="num_permutations")
-def _test_mean(key: Array, y: Array, search: Search, alpha: Array, num_permutations: int) -> Significance:
+@jax.jit
+def _test_mean(series: Series, alpha: Array, search: Search, shuffling: _Shuffling) -> Significance:
+    y = series.y
     moments, gain, location = best_gain(y, search)
     valid = moments.varies & search.is_possible(moments.size)
     gain = jnp.where(valid, gain, 0)
 
-    def count(rows: _Tested, shared: tuple[Array, Search]) -> Array:
-        key, search = shared
-        return with_schedule(_count_gains, rows, permutation_grid(key, y.shape[-1], num_permutations), search)
+    def count(rows: _Tested, shared: tuple[_Shuffling, Search]) -> Array:
+        shuffling, search = shared
+        return with_schedule(_count_gains, rows, shuffling.grid(y.shape[-1]), search)
 
-    tested = _Tested(y, moments, _lowered_for_ties(gain, y))
-    num_reaching = on_flat_batch(count, y.shape[:-1], tested, (key, search))
-    p_value = share_of(num_reaching + 1, num_permutations + 1, y.dtype)
+    tested = _Tested(y, moments, shuffling.lowered_for_ties(gain, y))
+    p_value = shuffling.p_value(on_flat_batch(count, y.shape[:-1], tested, (shuffling, search)), y)
     return significance(location, gain * moments.span * moments.span, p_value, alpha, valid)
 
 
@@ -143,41 +180,45 @@ def _largest_gain(
     return schedule.best_reordered(terms, gain, centred, order)
 
 
-@partial(jax.jit, static_argnames="num_permutations")
+@jax.jit
 def _test_statistic(
-    key: Array, y: Array, statistic: Traceable, search: Search, alpha: Array, num_permutations: int
+    y: Array, statistic: Traceable, search: Search, alpha: Array, shuffling: _Shuffling
 ) -> Significance:
-    observed, p_value = _rank_among_shuffles(key, y, statistic.value, num_permutations)
+    observed, p_value = _rank_among_shuffles(y, statistic.value, shuffling)
     moments = scales.moments(y)
     valid = moments.varies & search.is_possible(moments.size) & ~jnp.isnan(observed)
     return significance(jnp.int32(-1), observed, p_value, alpha, valid)
 
 
-@partial(jax.jit, static_argnames="num_permutations")
-def _test_cost(key: Array, y: Array, search: Search, alpha: Array, num_permutations: int) -> Significance:
-    def p_value_of(series: Array) -> Array:
-        # Shuffling the times themselves serves one channel or many.
-        def gain(times: Array) -> Array:
-            shuffled = series[..., jnp.nan_to_num(times).astype("int32")]
-            return scaled_split(jnp.where(times == times, shuffled, jnp.nan), search, "sd").gain
+@jax.jit
+def _test_cost(series: Series, alpha: Array, search: Search, shuffling: _Shuffling) -> Significance:
+    # A regression's residuals grow when its lags are shuffled, so its gain counts in their units.
+    is_scaled = search.cost is not None and search.cost.of_one_channel.takes_covariates
 
-        is_missing = jnp.isnan(jnp.atleast_2d(series)).any(0)
-        times = jnp.where(is_missing, jnp.nan, jnp.arange(y.shape[-1], dtype=y.dtype))
-        _, p_value = _rank_among_shuffles(key, times, gain, num_permutations)
+    def p_value_of(one: Series) -> Array:
+        # Shuffling the times themselves serves one channel or many, and carries the weights along.
+        def gain(times: Array) -> Array:
+            shuffled = jax.tree.map(lambda values: values[..., jnp.nan_to_num(times).astype("int32")], one)
+            shuffled = shuffled._replace(y=jnp.where(times == times, shuffled.y, jnp.nan))
+            split = scaled_split(shuffled, search=search)
+            return split.statistic if is_scaled else split.gain
+
+        is_missing = jnp.isnan(jnp.atleast_2d(one.observed())).any(0)
+        times = jnp.where(is_missing, jnp.nan, jnp.arange(len(is_missing), dtype=one.y.dtype))
+        _, p_value = _rank_among_shuffles(times, gain, shuffling)
         return p_value
 
-    split = scaled_split(y, search, "sd")
+    split = scaled_split(series, search=search)
+    rows = lax.stop_gradient(series.broadcast(search.cost))
     p_values = on_flat_batch(
-        lambda rows, _: lax.map(p_value_of, rows), split.valid.shape, lax.stop_gradient(y), fold_vmap=False
+        lambda rows, _: lax.map(p_value_of, rows), split.valid.shape, rows, fold_vmap=False
     )
     return significance(split.location, split.gain, p_values, jnp.asarray(alpha), split.valid)
 
 
-def _rank_among_shuffles(
-    key: Array, y: Array, statistic: Statistic, num_permutations: int
-) -> tuple[Array, Array]:
+def _rank_among_shuffles(y: Array, statistic: Statistic, shuffling: _Shuffling) -> tuple[Array, Array]:
     """Any statistic of each series, and its p-value."""
-    grid = permutation_grid(key, y.shape[-1], num_permutations)
+    grid = shuffling.grid(y.shape[-1])
 
     def count_chunk(chunk: tuple[Array, Array]) -> Array:
         series, bar = chunk
@@ -196,12 +237,12 @@ def _rank_among_shuffles(
 
     def of_rows(rows: Array, _: object) -> tuple[Array, Array]:
         observed = apply_statistic(statistic, rows)
-        tested = lax.stop_gradient((rows, _lowered_for_ties(observed, y)))
+        tested = lax.stop_gradient((rows, shuffling.lowered_for_ties(observed, y)))
         return observed, in_cached_chunks(count_chunk, tested, points_each=grid.first.size)
 
     # The user's function may close over values that an enclosing `vmap` maps.
     observed, num_reaching = on_flat_batch(of_rows, y.shape[:-1], y, fold_vmap=False)
-    return observed, share_of(num_reaching + 1, num_permutations + 1, y.dtype)
+    return observed, shuffling.p_value(num_reaching, y)
 
 
 def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: PermutationGrid) -> Array:
@@ -222,9 +263,3 @@ def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: P
 def _with_gaps_of(original: Array, shuffled: Array) -> Array:
     """The observed values of `shuffled`, in their order, at the places where `original` is observed."""
     return Gaps.of(original).unpack(Gaps.of(shuffled).pack(shuffled, 0), jnp.nan)
-
-
-def _lowered_for_ties(statistic: Array, y: Array) -> Array:
-    """On discrete data many shuffles tie with the series, and rounding must not put them below it."""
-    spacings = min(_SPACINGS_A_POINT * y.shape[-1] + _FEWEST_SPACINGS, _MOST_SPACINGS)
-    return statistic * (1 - jnp.sign(statistic) * (spacings * float(np.finfo(y.dtype).eps)))

@@ -26,12 +26,12 @@ class PermutationGrid(NamedTuple):
     counts: Array  # [depth, width]: true for exactly B cells, the identity not among them
 
 
-def permutation_grid(key: Array, n: int, num_permutations: int) -> PermutationGrid:
-    """Draw a grid of `num_permutations` permutations of `range(n)`."""
+def permutation_grid(key: Array, n: int, size: Array, num_permutations: int) -> PermutationGrid:
+    """Draw a grid of `num_permutations` permutations of `range(n)`, which move only the first `size` indices."""
     cells = num_permutations + 1
     width = min(_WIDEST, 2 ** int(math.log2(cells) / 2))
     depth = math.ceil(cells / width)
-    shuffles = permutations(key, width + depth, n)
+    shuffles = permutations(key, width + depth, n, size)
     first, second = shuffles[:width], shuffles[width:]
     own = (random_words(key, (), stream=1)[0] % cells).astype("int32")
     inverse = jnp.zeros_like(second[0]).at[second[own // width]].set(jnp.arange(n, dtype="int32"))

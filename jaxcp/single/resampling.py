@@ -4,6 +4,7 @@ import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeVar
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, PyTree
@@ -23,7 +24,7 @@ Null = TypeVar("Null")
 
 _LARGE_BLOCK, _SMALL_BLOCK = 64, 32  # resamples drawn together; this is part of every seeded p-value
 _SHORTEST = 8  # room for the running medians
-_STEPS_A_RESAMPLED_POINT = 20
+STEPS_A_RESAMPLED_POINT = 20
 _FARTHEST = 1e6  # on the unit scale
 _TIE = 1e-3  # rounding must not put a resample below the series that it ties with
 
@@ -37,13 +38,17 @@ class Resampled(NamedTuple):
     varies: Array
 
 
-def check_resampling(y: Array, num_resamples: int, alpha: ArrayLike) -> Array:
-    """Check the options, and give the series room."""
+def check_resampling(y: Array, num_resamples: int, alpha: ArrayLike) -> None:
+    """Check the options."""
     checks.check_static_count(num_resamples=num_resamples)
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(y.shape[:-1], alpha=alpha)
-    steps = _STEPS_A_RESAMPLED_POINT * num_resamples * y.shape[-1]
+    steps = STEPS_A_RESAMPLED_POINT * num_resamples * y.shape[-1]
     limits.check_work("y", y.shape, steps, "lower num_resamples, or average the points in blocks")
+
+
+def with_room(y: Array) -> Array:
+    """Series that are long enough to compute on."""
     return at_least(_SHORTEST, y)
 
 
@@ -53,8 +58,9 @@ def resampled_statistics(
     num_resamples: int,
     fit_null: Callable[[Array, Array], Null],
     draw: Callable[[Null, Array], Array],
-    statistic: Callable[[Array, Array, Null, PyTree], Array],
+    statistic: Callable[..., Array],
     options: PyTree = (),
+    weights: Array | None = None,
 ) -> Resampled:
     """Bootstrap each series of `y[..., n]`, packed and on a unit scale. The series share their random numbers.
 
@@ -66,6 +72,7 @@ def resampled_statistics(
         draw: (a null model, uniform numbers `[BURN_IN + n, count]`) -> columns `[n, count]`.
         statistic: (columns, their size, their null model, `options`) -> one value for each column.
         options: Any traced values that `statistic` needs.
+        weights: If given, `statistic` also gets those of the observed points.
     """
     block = _LARGE_BLOCK if num_resamples >= _SMALL_BLOCK else _SMALL_BLOCK
     num_blocks = math.ceil((num_resamples + 1) / block)
@@ -76,10 +83,12 @@ def resampled_statistics(
         z, varies = _on_unit_scale(packed, size)
         return (z, size, fit_null(z, size)), varies
 
-    def of_rows(rows: Array, shared: tuple[Array, PyTree]) -> tuple[Array, Array]:
-        key, options = shared
+    def of_rows(arrays: tuple[Array, Array | None], shared: tuple[Array, PyTree]) -> tuple[Array, Array]:
+        (rows, weights), (key, options) = arrays, shared
         gaps, packed = pack_rows(rows, 0)
         series, varies = map_series(prepare, (packed, gaps.size))
+        if weights is not None:
+            series = (*series, jax.vmap(lambda gaps, row: gaps.pack(row, 1))(gaps, weights))  # type: ignore[assignment]
 
         def of_block(index: Array) -> Array:
             bits, _ = random_words(key, shape, index)
@@ -87,9 +96,10 @@ def resampled_statistics(
             # The series itself is the first column, so one program serves it and its resamples.
             is_own = (jnp.arange(block) == 0) & (index == 0)
 
-            def of_series(row: tuple[Array, Array, Null]) -> Array:
-                z, size, null = row
-                return statistic(jnp.where(is_own, z[:, None], draw(null, uniform)), size, null, options)
+            def of_series(row: PyTree) -> Array:
+                z, size, null, *own_weights = row
+                columns = jnp.where(is_own, z[:, None], draw(null, uniform))
+                return statistic(columns, size, null, options, *own_weights)
 
             return map_series(of_series, series, points_each=math.prod(shape), has_own_loops=True)
 
@@ -97,7 +107,7 @@ def resampled_statistics(
         values = by_block.swapaxes(0, 1).reshape(len(rows), num_blocks * block)
         return values[:, : num_resamples + 1], varies
 
-    values, varies = on_flat_batch(of_rows, y.shape[:-1], y, (key, options))
+    values, varies = on_flat_batch(of_rows, y.shape[:-1], (y, weights), (key, options))
     num_reaching = jnp.sum(~(values < values[..., :1] - _TIE), -1)
     return Resampled(
         values[..., 0], values[..., 1:], share_of(num_reaching, num_resamples + 1, y.dtype), varies

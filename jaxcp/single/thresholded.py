@@ -10,10 +10,10 @@ from jaxtyping import ArrayLike, Float
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.snapshots import revised
 from jaxcp.base import checks
-from jaxcp.costs import Cost
+from jaxcp.costs import Channels, Cost
 from jaxcp.costs.base import check_unit_is_declared
-from jaxcp.costs.series import batch_shape_of, checked_series
-from jaxcp.single.allowance import allowance
+from jaxcp.costs.series import Series, batch_shape_of, checked_series
+from jaxcp.single.allowance import allowance, sparse_allowance
 from jaxcp.single.split import Direction, Search, Split, on_unit_scales, scaled_split
 
 
@@ -40,6 +40,8 @@ def bic(
     threshold: ArrayLike | None = None,
     direction: Direction = "both",
     cost: str | Cost = "mean",
+    weights: Float[ArrayLike, "*batch n"] | None = None,
+    covariates: Float[ArrayLike, "*batch p n"] | None = None,
 ) -> Detection:
     """Detect a change in the mean when `gain / sd**2` exceeds `c * log(n)`.
 
@@ -55,12 +57,14 @@ def bic(
         cost: Another cost, as for `best_split`. If it lets several parameters or channels change, the
             threshold rises so that false alarms are about as rare as for the mean. Each channel is put on its
             own scale.
+        weights: As for `segment`.
+        covariates: For `costs.Regression`.
     """
-    y, cost = checked_series(y, cost)
+    series, cost = checked_series(y, cost, weights, covariates)
     check_unit_is_declared(cost)
     checks.POSITIVE.check(c=c)
-    _check_shapes(batch_shape_of(y, cost), threshold, c=c)
-    return _bic(y, Search.checked(min_size, window, direction, cost), c, threshold)
+    _check_shapes(batch_shape_of(series.y, cost), threshold, c=c)
+    return Search.checked(min_size, window, direction, cost, series).run(_bic, series, c, threshold)
 
 
 @entry_point
@@ -74,6 +78,8 @@ def robin(
     threshold: ArrayLike | None = None,
     direction: Direction = "both",
     cost: str | Cost = "mean",
+    weights: Float[ArrayLike, "*batch n"] | None = None,
+    covariates: Float[ArrayLike, "*batch p n"] | None = None,
 ) -> Detection:
     """Detect a change in the mean when `gain / mad**2` exceeds `k * (lam * log(n) + (1 - lam) * sqrt(n))`.
 
@@ -88,13 +94,15 @@ def robin(
         threshold: A value to use in place of the formula.
         direction: Count only rises (`"up"`) or only falls (`"down"`).
         cost: Another cost, as for `bic`.
+        weights: As for `segment`.
+        covariates: For `costs.Regression`.
     """
-    y, cost = checked_series(y, cost)
+    series, cost = checked_series(y, cost, weights, covariates)
     check_unit_is_declared(cost)
     checks.POSITIVE.check(k=k)
     checks.SHARE.check(lam=lam)
-    _check_shapes(batch_shape_of(y, cost), threshold, k=k, lam=lam)
-    return _robin(y, Search.checked(min_size, window, direction, cost), k, lam, threshold)
+    _check_shapes(batch_shape_of(series.y, cost), threshold, k=k, lam=lam)
+    return Search.checked(min_size, window, direction, cost, series).run(_robin, series, k, lam, threshold)
 
 
 def _check_shapes(batch_shape: tuple[int, ...], threshold: ArrayLike | None, **options: ArrayLike) -> None:
@@ -104,38 +112,44 @@ def _check_shapes(batch_shape: tuple[int, ...], threshold: ArrayLike | None, **o
 
 
 @jax.jit
-def _bic(y: Array, search: Search, c: Array, threshold: Array | None) -> Detection:
-    split = _best(y, search, "sd")
+def _bic(series: Series, c: Array, threshold: Array | None, search: Search) -> Detection:
+    split = _best(series, search, "sd")
     if threshold is None:
         n = _searched(split, search)
-        threshold = _raised_for_cost(c * jnp.log(n), y, n, search)
+        threshold = _raised_for_cost(c * jnp.log(n), series, n, search)
     return _decide(split, threshold, checks.POSITIVE.holds(c))
 
 
 @jax.jit
-def _robin(y: Array, search: Search, k: Array, lam: Array, threshold: Array | None) -> Detection:
-    split = _best(y, search, "mad")
+def _robin(series: Series, k: Array, lam: Array, threshold: Array | None, search: Search) -> Detection:
+    split = _best(series, search, "mad")
     if threshold is None:
         n = _searched(split, search)
-        threshold = _raised_for_cost(k * (lam * jnp.log(n) + (1 - lam) * jnp.sqrt(n)), y, n, search)
+        threshold = _raised_for_cost(k * (lam * jnp.log(n) + (1 - lam) * jnp.sqrt(n)), series, n, search)
     return _decide(split, threshold, checks.POSITIVE.holds(k) & checks.SHARE.holds(lam))
 
 
-def _best(y: Array, search: Search, estimator: str) -> Split:
+def _best(series: Series, search: Search, estimator: str) -> Split:
     cost = search.cost
-    if cost is None or not cost.has_channels or not cost.of_one_channel.in_squared_units:
-        return scaled_split(y, search, estimator)
-    scaled = revised(on_unit_scales(y, cost, estimator), "channels' scales")
-    return scaled_split(scaled, search, "known", 1.0)
+    if cost is None or not cost.has_channels or not cost.of_one_channel.has_unit:
+        return scaled_split(series, search=search, estimator=estimator)
+    scaled = series._replace(y=revised(on_unit_scales(series, cost, estimator), "channels' scales"))
+    if cost.of_one_channel.takes_covariates:
+        return scaled_split(scaled, search=search, estimator=estimator)
+    return scaled_split(scaled, 1.0, search=search, estimator="known")
 
 
-def _raised_for_cost(for_the_mean: Array, y: Array, n: Array, search: Search) -> Array:
-    if search.cost is None:
+def _raised_for_cost(for_the_mean: Array, series: Series, n: Array, search: Search) -> Array:
+    cost = search.cost
+    if cost is None:
         return for_the_mean
-    num_channels = y.shape[-2] if search.cost.has_channels else 1
-    if num_channels * search.cost.of_one_channel.num_parameters <= 1:
+    num_channels, num_covariates = series.sizes(cost)
+    if isinstance(cost, Channels) and cost.sparse:
+        return for_the_mean + sparse_allowance(num_channels)
+    freedom = cost.count_parameters(num_channels, num_covariates)
+    if freedom <= 1:
         return for_the_mean
-    return for_the_mean + revised(allowance(search.cost, num_channels, n, search.min_size), "thresholds")
+    return for_the_mean + revised(allowance(cost, freedom, num_channels, n, search.min_size), "thresholds")
 
 
 def _searched(split: Split, search: Search) -> Array:

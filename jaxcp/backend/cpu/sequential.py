@@ -34,6 +34,11 @@ class Sequential:
     """The schedule that is fastest on a CPU."""
 
     @staticmethod
+    def length(y: Array) -> int:
+        """How many points a series has."""
+        return len(y)
+
+    @staticmethod
     def table_points() -> int:
         """How many points a table should hold, if it is to be passed over many times."""
         return tuning.CPU_TABLE_POINTS
@@ -58,18 +63,20 @@ class Sequential:
         return totals
 
     @staticmethod
-    def scores(terms: Terms, score: Score, y: Array) -> Array:
-        """Score each index from the sums of the terms from there to the end."""
+    def scores(terms: Terms, score: Score, y: Array, later: _Sums | None = None) -> Array:
+        """Score each index from the sums of the terms from there to the end, and any sums of `later` terms."""
 
         def step(sums: _Sums, value: Array) -> tuple[_Sums, Array]:
             sums = _added(sums, terms(value))
             return sums, score(value, *sums)
 
-        _, scores = lax.scan(step, _no_sums(terms, y), y, reverse=True)
+        _, scores = lax.scan(step, later or _no_sums(terms, y), y, reverse=True)
         return scores
 
     @staticmethod
-    def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
+    def best(
+        terms: Terms, score: Score, y: Array, slack: float, later: _Sums | None = None
+    ) -> tuple[Array, Array]:
         """The largest of `scores`, and the first index whose score is at least `slack` times it."""
 
         def step(search: _Search, value: Array) -> tuple[_Search, None]:
@@ -79,7 +86,7 @@ class Sequential:
             return _Search(sums, MAX.combine(search.best, current), location, search.time - 1), None
 
         start = _Search(
-            sums=_no_sums(terms, y),
+            sums=later or _no_sums(terms, y),
             best=jnp.full_like(y[0], -np.inf),
             location=jnp.zeros_like(y[0], "int32"),
             time=jnp.int32(len(y) - 1),

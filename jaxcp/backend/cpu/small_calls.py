@@ -23,7 +23,7 @@ _EMITTABLE = frozenset(
     abs add add_any and bitcast_convert_type broadcast_in_dim ceil checkpoint clamp closed_call clz
     concatenate cond convert_element_type copy custom_jvp_call div dynamic_slice dynamic_update_slice eq exp
     exp2 expm1 floor gather ge gt integer_pow iota is_finite jit le lgamma log log1p logistic lt max min mul
-    ne neg not optimization_barrier or pad platform_index population_count pow pvary reduce_and reduce_or
+    name ne neg not optimization_barrier or pad platform_index population_count pow pvary reduce_and reduce_or
     reduce_precision rem remat2 reshape rev round rsqrt scan select_n shift_left shift_right_arithmetic
     shift_right_logical sign slice split sqrt square squeeze stack stop_gradient sub tile transpose unstack
     while xor

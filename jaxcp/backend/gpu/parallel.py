@@ -16,6 +16,10 @@ class Parallel:
     """The operations of `Sequential`, which describes them."""
 
     @staticmethod
+    def length(y: Array) -> int:
+        return len(y)
+
+    @staticmethod
     def table_points() -> int:
         return tuning.GPU_TABLE_POINTS
 

@@ -1,0 +1,61 @@
+"""Step through one long series as `y[steps, lanes]`, with a stretch of its time in each vector lane."""
+
+import math
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.backend import tuning
+from jaxcp.backend.cpu.fusion import is_fusing
+from jaxcp.backend.cpu.sequential import Sequential
+from jaxcp.backend.loops import sums_down_rows
+from jaxcp.backend.reductions import SUM, Reduction, Score, Terms
+from jaxcp.base.arrays import filled
+
+
+def as_stripes(series: Array) -> Array:
+    """Filled up with missing values. An odd stride keeps the lanes from evicting each other from the cache."""
+    lanes = tuning.LANES * math.ceil(len(series) / (tuning.LANES * tuning.LONGEST_SEQUENTIAL))
+    steps = tuning.UNROLL * (math.ceil(len(series) / (lanes * tuning.UNROLL)) | 1)
+    if is_fusing():
+        return (
+            jnp.pad(series, (0, steps * lanes - len(series)), constant_values=jnp.nan).reshape(lanes, steps).T
+        )
+    # Later releases of XLA would test every index of that, so the whole stretches are copied apart.
+    num_whole, rest = divmod(len(series), steps)
+    whole = series[: num_whole * steps].reshape(num_whole, steps).T
+    stripes = lax.dynamic_update_slice(filled(series, jnp.nan, (steps, lanes)), whole, (0, 0))
+    return (
+        lax.dynamic_update_slice(stripes, series[num_whole * steps :, None], (0, num_whole))
+        if rest
+        else stripes
+    )
+
+
+def _sums_after_each_lane(terms: Terms, y: Array) -> tuple[Array, ...]:
+    totals = Sequential.reduce(terms, [SUM] * len(terms(y[0])), y)
+    return tuple(sums_down_rows(jnp.pad(total[1:], (0, 1)), reverse=True) for total in totals)
+
+
+class Striped:
+    """The operations of `Sequential`, which describes them."""
+
+    @staticmethod
+    def length(y: Array) -> int:
+        return y.size
+
+    @staticmethod
+    def reduce(terms: Terms, reductions: Sequence[Reduction], y: Array) -> tuple[Array, ...]:
+        by_lane = Sequential.reduce(terms, reductions, y)
+        return tuple(reduction.whole(part).astype(part.dtype) for reduction, part in zip(reductions, by_lane))
+
+    @staticmethod
+    def scores(terms: Terms, score: Score, y: Array) -> Array:
+        return Sequential.scores(terms, score, y, _sums_after_each_lane(terms, y)).T.ravel()
+
+    @staticmethod
+    def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
+        by_lane, steps = Sequential.best(terms, score, y, slack, _sums_after_each_lane(terms, y))
+        best, time = by_lane.max(), steps + len(y) * jnp.arange(len(steps), dtype="int32")
+        return best, jnp.min(jnp.where(by_lane >= best * slack, time, y.size))

@@ -1,0 +1,120 @@
+"""Run a cost along a series."""
+
+import math
+from functools import partial
+from typing import NamedTuple, cast
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+from jaxtyping import PyTree
+
+from jaxcp.backend.loops import long_scan
+from jaxcp.costs.base import Cost, Mergeable, Part, Points
+from jaxcp.costs.kernel import Kernel, PairTotals
+from jaxcp.costs.parts import either, extended, singles
+
+_LONGEST_RUN = 2048  # of points merged one by one; a longer float32 total would drift
+
+
+class _Step(NamedTuple):
+    """Leaves are `[..., n, lanes]`, or broadcast to that."""
+
+    restarts: Array
+    x: Array | None = None
+    single: Part | None = None  # or else it is worked out at its turn, from these:
+    time: Array | None = None
+    weight: Array | None = None
+
+    def as_part(self, cost: Cost) -> Part:
+        if self.single is not None:
+            return self.single
+        x, time = cast(Array, self.x), cast(Array, self.time)
+        weight = jnp.ones((), x.dtype) if self.weight is None else self.weight
+        return singles(cost, Points(x, weight, time, jnp.zeros((0, *time.shape), x.dtype)))
+
+
+def running_costs(cost: Cost, points: Points, restarts: Array, *, reverse: bool = False) -> Array:
+    """The cost of the points from the last restart up to each point. `restarts` is `[n]` or `[n, lanes]`."""
+    n = len(restarts)
+    in_order = partial(jnp.flip, axis=-2) if reverse else lambda leaf: leaf
+    by_lane = in_order(restarts.reshape(n, -1)) | (jnp.arange(n) == 0)[:, None]
+    if isinstance(cost, Kernel):
+        steps, cost = _kernel_steps(cost, points, by_lane, reverse), PairTotals()
+    else:
+        if cost.of_one_channel.is_pointwise:
+            arrays = {"time": points.time, "weight": points.weight if points.weight.ndim else None}
+        else:
+            arrays = {"single": singles(cost, points)}  # type: ignore[dict-item]
+        steps = _Step(
+            by_lane, **jax.tree.map(lambda leaf: in_order(leaf[..., None]), {"x": points.x, **arrays})
+        )
+    run = _in_blocks if n > _LONGEST_RUN and cost.of_one_channel.merges else _one_by_one
+    return in_order(run(cost, steps, reverse)).reshape(restarts.shape)
+
+
+def _kernel_steps(cost: Kernel, points: Points, restarts: Array, reverse: bool) -> _Step:
+    time = jnp.arange(len(restarts), dtype="int32")[:, None]
+    weight = points.weight + jnp.zeros_like(points.x, shape=len(time))
+    x, weight = (jnp.flip(points.x, -1), weight[::-1]) if reverse else (points.x, weight)
+    first = lax.cummax(jnp.where(restarts, time, 0))
+    distances = cost.distances_back(points._replace(x=x, weight=weight), first)
+    return _Step(restarts, single=Part(jnp.ones_like(weight)[:, None], weight[:, None], distances))
+
+
+def _time_first(tree: PyTree, axis: int) -> PyTree:
+    return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, axis, 0), tree)
+
+
+def _first(cost: Cost, steps: _Step) -> Part:
+    """The first point in every lane, from steps with time first."""
+    step = jax.tree.map(lambda leaf: leaf[0], steps)
+    single = step.as_part(cost)
+    return either(step.restarts, single, single)
+
+
+def _grown(cost: Cost, part: Part, step: _Step, reverse: bool) -> Part:
+    single = step.as_part(cost)
+    return either(
+        step.restarts, single, extended(cost, part, single, cast(Array, step.x), is_earlier=reverse)
+    )
+
+
+def _one_by_one(cost: Cost, steps: _Step, reverse: bool) -> Array:
+    def take_in(part: Part, step: _Step) -> tuple[Part, Array]:
+        part = _grown(cost, part, step, reverse)
+        return part, cost.of_part(part)
+
+    steps = _time_first(steps, -2)
+    return long_scan(take_in, _first(cost, steps), steps)[1]
+
+
+def _in_blocks(cost: Cost, steps: _Step, reverse: bool) -> Array:
+    """√n blocks side by side: their totals, what precedes each, and then the points' costs."""
+    n = len(steps.restarts)
+    length = math.isqrt(n) + 1
+
+    def split(leaf: Array) -> Array:
+        padded = jnp.pad(leaf, [(0, 0)] * (leaf.ndim - 2) + [(0, -n % length), (0, 0)], "edge")
+        return padded.reshape(*leaf.shape[:-2], -1, length, leaf.shape[-1])
+
+    steps = _time_first(jax.tree.map(split, steps), -2)
+    within = steps._replace(restarts=steps.restarts | (jnp.arange(length) == 0)[:, None, None])
+    totals, _ = lax.scan(
+        lambda part, step: (_grown(cost, part, step, reverse), None), _first(cost, within), within
+    )
+
+    blocks = _time_first(_Step(steps.restarts.any(0), single=totals), -2)
+    _, before = lax.scan(
+        lambda part, block: (_grown(cost, part, block, reverse), part), _first(cost, blocks), blocks
+    )
+    before = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), before)
+
+    def take_in(carry: tuple[Part, Array], both: tuple[_Step, Array]) -> tuple[tuple[Part, Array], Array]:
+        (part, has_restarted), (step, restarts) = carry, both
+        part, has_restarted = _grown(cost, part, step, reverse), has_restarted | restarts
+        whole = cast(Mergeable, cost).joined(*((part, before) if reverse else (before, part)))
+        return (part, has_restarted), cost.of_part(either(has_restarted, part, whole))
+
+    _, costs = lax.scan(take_in, (_first(cost, within), steps.restarts[0]), (within, steps.restarts))
+    return costs.swapaxes(0, 1).reshape(-1, costs.shape[-1])[:n]

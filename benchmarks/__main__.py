@@ -6,7 +6,7 @@ import os
 
 # The study is first because a child's peak memory includes its parent's at the fork.
 WITH_PEERS = "study", "single_change", "bayes", "segmentation", "trees", "waves"
-GROUPS = *WITH_PEERS, "functions", "calls", "gpu"
+GROUPS = *WITH_PEERS, "functions", "costs", "calls", "gpu"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -43,6 +43,8 @@ for group in (group for group in WITH_PEERS if group in groups):
         print(row, flush=True)
 if "functions" in groups:
     importlib.import_module("benchmarks.functions").print_table()
+if "costs" in groups:
+    importlib.import_module("benchmarks.costs").print_table()
 if "calls" in groups:
     importlib.import_module("benchmarks.whole_calls").print_table(cores)
 if "gpu" in groups:

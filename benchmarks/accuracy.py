@@ -38,17 +38,38 @@ def show(name, *values):
 
 
 def bic():
-    """False alarms (%) over 10,000 Gaussian series of 30, 100 and 1,000 points."""
+    """False alarms (%) over 4,000 Gaussian series of 30, 100 and 1,000 points."""
     for name, cost, channels in (
         ('`"mean"`', "mean", ()),
         ('`"variance"`', "variance", ()),
         ('`"meanvar"`', "meanvar", ()),
         ('`"linear"`', "linear", ()),
+        ('`"l1"`', "l1", ()),
+        ('`"rbf"`', "rbf", ()),
+        ("`Regression(lags=2)`", costs.Regression(2), ()),
+        ('`"covariance"`, 3 channels', "covariance", (3,)),
         ("`Channels()`, 20 of them", costs.Channels(), (20,)),
+        ("the same, sparse", costs.Channels(sparse=True), (20,)),
     ):
         rng = np.random.default_rng(2)
-        batches = (rng.standard_normal((10_000, *channels, n), "float32") for n in (30, 100, 1000))
+        batches = (rng.standard_normal((4000, *channels, n), "float32") for n in (30, 100, 1000))
         show(name, *(jaxcp.bic(y, cost=cost).detected.mean() for y in batches))
+
+
+def sparse():
+    """Power (%) at a matched 5% against a step of 0.8 sd in the middle of 100 points, in 1 of 20 channels."""
+    null, moved = np.random.default_rng(3).standard_normal((2, 10_000, 20, 100), "float32")
+    moved[:, 0, 50:] += 0.8
+    for name, cost in (("sum", costs.Channels()), ("sparse", costs.Channels(sparse=True))):
+        threshold = np.quantile(jaxcp.bic(null, cost=cost).statistic, 0.95)
+        show(name, jaxcp.bic(moved, cost=cost, threshold=threshold).detected.mean())
+
+
+def anomalies():
+    """Series of Gaussian noise with any anomaly (%), over 2,000 of each of 10, 30, 100, 1,000 and 10,000 points."""
+    rng = np.random.default_rng(4)
+    found = (jaxcp.anomalies(rng.standard_normal((2000, n), "float32")) for n in (10, 30, 100, 1000, 10_000))
+    show("false alarms", *((each.in_stretch | each.is_point).any(-1).mean() for each in found))
 
 
 def detect_all(batch):
@@ -178,6 +199,8 @@ def online_():
 
 PARTS = {
     "bic": bic,
+    "sparse": sparse,
+    "anomalies": anomalies,
     "detect": detect,
     "power": power,
     "screen": screen,

@@ -104,7 +104,8 @@ def permutation_test():
 
 
 def rows(options):
-    for measure in (best_split, robin):
-        for n in (50, 1000):
-            yield from measure(n)
+    for n in (50, 1024, 20_000):
+        yield from best_split(n)
+    for n in (50, 1000):
+        yield from robin(n)
     yield from permutation_test()

@@ -12,8 +12,8 @@ class Timing(NamedTuple):
     first: float  # the first call, which compiles
 
 
-def timed(call, budget=1.0):
-    """Call once to warm up, then repeat for about `budget` seconds and keep the fastest."""
+def timed(call, budget=1.0, repeats=2):
+    """Call once to warm up, then repeat for about `budget` seconds and keep the fastest. `repeats` is the fewest."""
 
     def once():
         start = time.perf_counter()
@@ -22,9 +22,9 @@ def timed(call, budget=1.0):
 
     result, first = once()
     deadline, warm = time.perf_counter() + budget, []
-    while len(warm) < 2 or time.perf_counter() < deadline:
+    while repeats and (len(warm) < repeats or time.perf_counter() < deadline):
         warm.append(once()[1])
-    return Timing(result, min(warm), first)
+    return Timing(result, min(warm, default=first), first)
 
 
 def duration(seconds):

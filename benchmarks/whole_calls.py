@@ -42,6 +42,11 @@ for call in ({}, {}):
 print(*times, int(open("/proc/self/status").read().split("VmHWM:")[1].split()[0]) / 1e6)
 """
 CALLS = {
+    "`segment`, 300 points": "jaxcp.segment(steps(300, 3), penalty=12.0)",
+    "`segment`, a loop over 200 lengths from 50 to 800": (
+        "[jaxcp.segment(steps(1000, 10)[:n], penalty=12.0) for n in np.linspace(50, 800, 200).astype(int)]"
+    ),
+    "`changepoint_posterior`, 300 points": "jaxcp.changepoint_posterior(steps(300, 3))",
     "`detect`, 1,000 points": "jaxcp.detect(steps(1000, 5))",
     "`detect`, 10⁶ points": "jaxcp.detect(steps(10**6, 100))",
     "`screen`, 100 × 2,200": "jaxcp.screen(rng.normal(size=(100, 2200)))",

@@ -52,3 +52,22 @@ def test_options_for_each_series_follow_a_rounded_batch(always_rounding):
     with no_compiling():
         jaxcp.bic(np.ones((7, 50)), threshold=np.ones(7))
     assert jax.jit(lambda c: jaxcp.bic(y, c=c).detected)(1e3).shape == (3, 2)
+
+
+def test_a_user_s_view_of_the_whole_series_is_never_padded(always_rounding):
+    class Standardised(jaxcp.costs.Mean):
+        def prepared(self, y):
+            return self, y / y.std()
+
+    assert np.argmax(jaxcp.split_gains(steps(0, [20, 21], [0, 9]), cost=Standardised())) == 20
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [41, 300])
+def test_ties_and_outliers_do_not_depend_on_the_shape(n, always_rounding):
+    batch = np.random.default_rng(0).poisson(1, (6, n)).astype("float32")
+    together = jax.jit(lambda y: jaxcp.segment(y, penalty=1.0).is_change)(batch)
+    np.testing.assert_array_equal([jaxcp.segment(y, penalty=1.0).is_change for y in batch], together)
+    y = steps(0, [n], [0])
+    y[[19, 20, 21]] = 0, 1e7, 0.25
+    assert jaxcp.locations(jaxcp.segment(y, penalty=30.0).is_change) == [20, 22]

@@ -19,6 +19,8 @@ from jaxcp.base.types import Shape
 
 Result = TypeVar("Result")
 
+_WHOLE_SERIES_METHODS = "prepared", "prepared_with", "with_defaults", "with_weighted_defaults"
+
 
 class Program(NamedTuple):
     """What rounding must know of a function."""
@@ -28,6 +30,7 @@ class Program(NamedTuple):
     timed: (
         tuple[str, ...] | bool
     ) = ()  # the result's fields that end in time; True for a bare array that does
+    extension: PyTree = None  # its cost or model
 
 
 _own_shapes: defaultdict[object, set[Shape]] = defaultdict(set)
@@ -53,7 +56,7 @@ def in_rounded_shape(
     y, n = leaves[0], leaves[0].shape[-1]
     if isinstance(y, jax.core.Tracer) or not y.size or _has_own_program(program, y.shape):
         return function(series, *options)
-    if is_traced((series, options)) or len(y.devices()) > 1:
+    if is_traced((series, options)) or len(y.devices()) > 1 or _may_mind_padding(program.extension):
         return function(series, *options)
 
     count = math.prod(batch_shape or ())
@@ -94,6 +97,13 @@ def in_rounded_shape(
 def is_traced(tree: PyTree) -> bool:
     """Whether any leaf's value is unknown as yet."""
     return any(isinstance(leaf, jax.core.Tracer) for leaf in jax.tree.leaves(tree))
+
+
+def _may_mind_padding(extension: PyTree) -> bool:
+    """Whether a user's own method sees the whole series. It may never have met a missing value."""
+    own = getattr(extension, "of_one_channel", None)
+    methods = (getattr(own, name) for name in _WHOLE_SERIES_METHODS if hasattr(own, name))
+    return any(not method.__module__.startswith("jaxcp.") for method in methods)
 
 
 def _has_own_program(program: Program, shape: Shape) -> bool:

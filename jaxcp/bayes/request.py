@@ -82,7 +82,9 @@ class Request(NamedTuple):
         options = jax.tree.leaves((inputs.model, inputs.hazard, inputs.threshold, inputs.key_words))
         is_shared = not any(map(np.ndim, options)) and np.ndim(inputs.covariates) <= 2
         is_shared &= inputs.weights is None or inputs.weights.ndim == 1
-        program = Program((fixed, type(inputs.model)), lambda n: self.passes * min(n, self.cap or n), timed)
+        program = Program(
+            (fixed, type(inputs.model)), lambda n: self.passes * min(n, self.cap or n), timed, inputs.model
+        )
         return in_rounded_shape(
             program, call, series, inputs.batch_shape if is_shared and not self.is_pooled else None
         )

@@ -4,7 +4,9 @@ Each gives the changes of packed series as `[series, counts, n]`. With a penalty
 axis has one entry. Each also says which series it had to give up on.
 """
 
+import dataclasses
 import math
+from collections.abc import Callable
 from functools import partial
 
 import jax
@@ -31,27 +33,47 @@ _SLOTS = 64  # for functional pruning. Noise needs about 2 log(n), and fewer wou
 _LONGEST_WITH_ALL_SLOTS = 256  # up to here a slot for each point is as fast as blocks, and compiles sooner
 
 
-def for_any_cost(
-    rows: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
-) -> tuple[Array, Array]:
-    """Optimal partitioning with time in blocks."""
-    return map_series(lambda row: _in_blocks(*row, min_size, counts), (rows, penalty), has_own_loops=True)
+Found = tuple[Array, Array]
 
 
-def quickly_for_the_mean(
+@dataclasses.dataclass(frozen=True)
+class Way:
+    """A programme that takes one series."""
+
+    of_one: Callable[[Costed, Array, int, range | None], Found]
+
+    def for_each(self, rows: Costed, penalty: Array, min_size: int, counts: range | None, _: Choose) -> Found:
+        def of_row(row: tuple[Costed, Array]) -> Found:
+            return self.of_one(*row, min_size, counts)
+
+        return map_series(of_row, (rows, penalty), has_own_loops=True)
+
+    def where_needed(
+        self, rows: Costed, penalty: Array, min_size: int, counts: range | None, found: Found
+    ) -> Found:
+        """Only for the series that an earlier programme gave up on."""
+
+        def retry(row: tuple[Costed, Array, Found]) -> Found:
+            series, penalty, found = row
+            return lax.cond(found[1], lambda: self.of_one(series, penalty, min_size, counts), lambda: found)
+
+        return lax.cond(found[1].any(), lambda: lax.map(retry, (rows, penalty, found)), lambda: found)
+
+
+def for_the_mean(
     series: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
-) -> tuple[Array, Array]:
+) -> Found:
     """Prefix sums or functional pruning, which give up on ties and on smooth curves."""
     n, pruned = series.y.shape[-1], partial(_pruned, min_size=min_size, counts=counts)
 
-    def on_cpu(rows: PyTree) -> tuple[Array, Array]:
+    def on_cpu(rows: PyTree) -> Found:
         if n > tuning.LONGEST_BY_PREFIX_SUMS:
             return loop_nest(partial(lax.map, pruned))(rows)
         y, size, penalty = rows
         each = partial(lax.map, lambda row: by_prefix_sums(row[0], row[1], n, min_size, counts))
         return loop_nest(each)((jax.vmap(summed)(y, size), penalty))
 
-    def on_gpu(rows: PyTree) -> tuple[Array, Array]:
+    def on_gpu(rows: PyTree) -> Found:
         by_time, overflowed = pruned((rows[0].T, *rows[1:]))
         return jnp.moveaxis(by_time, -1, 0), overflowed
 
@@ -59,27 +81,21 @@ def quickly_for_the_mean(
     return masks, gave_up & series.valid
 
 
-def for_the_mean(
-    series: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
-) -> tuple[Array, Array]:
-    """The quick way, and then a sure one for each series that it gave up on."""
-    found = quickly_for_the_mean(series, penalty, min_size, counts, choose)
-
-    def surely(series: Costed, penalty: Array) -> tuple[Array, Array]:
-        n = series.y.shape[-1]
-        if n > _LONGEST_WITH_ALL_SLOTS:
-            return _in_blocks(series, penalty, min_size, counts)
-        pruned = partial(_pruned, min_size=min_size, counts=counts, slots=max(whole_vectors(n + 1), _SLOTS))
-        return loop_nest(pruned)((series.y, series.gaps.size, penalty))
-
-    def retry(row: tuple[Costed, Array, tuple[Array, Array]]) -> tuple[Array, Array]:
-        series, penalty, (masks, gave_up) = row
-        return lax.cond(gave_up, lambda: surely(series, penalty), lambda: (masks, gave_up))
-
-    return lax.cond(found[1].any(), lambda: lax.map(retry, (series, penalty, found)), lambda: found)
+def sure_way_for_the_mean(n: int) -> Way:
+    """For series of `n` points as they were given, so that a rounded shape breaks ties as they would."""
+    return _with_all_slots if n <= _LONGEST_WITH_ALL_SLOTS else in_blocks
 
 
-def _in_blocks(series: Costed, penalty: Array, min_size: int, counts: range | None) -> tuple[Array, Array]:
+@Way
+def _with_all_slots(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Found:
+    slots = whole_vectors(min(series.y.shape[-1], _LONGEST_WITH_ALL_SLOTS) + 1)
+    pruned = partial(_pruned, min_size=min_size, counts=counts, slots=max(slots, _SLOTS))
+    return loop_nest(pruned)((series.y, series.gaps.size, penalty))
+
+
+@Way
+def in_blocks(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Found:
+    """Optimal partitioning under any cost."""
     costs, size = laid_out(series), jnp.where(series.valid, series.gaps.size, 0)
     most_pairs = limits.MOST_STEPS_A_SERIES / series.cost.steps_a_segment(
         math.prod(series.y.shape[:-1]), len(series.points.covariates)
@@ -102,7 +118,7 @@ def _in_blocks(series: Costed, penalty: Array, min_size: int, counts: range | No
     return _by_count(size, starts, counts), pairs_left < 0
 
 
-def _pruned(row: PyTree, min_size: int, counts: range | None, slots: int = _SLOTS) -> tuple[Array, Array]:
+def _pruned(row: PyTree, min_size: int, counts: range | None, slots: int = _SLOTS) -> Found:
     """The changes of `y[n]` or of columns `y[n, lanes]`, and whether each outgrew the slots."""
     y, size, penalty = row
     level, overflowed = pruned_level(y, size, min_size, slots, penalty + (jnp.inf if counts else 0))

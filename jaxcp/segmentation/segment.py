@@ -175,26 +175,34 @@ class _Task(NamedTuple):
     min_size: int
     counts: range | None = None
     is_path: bool = False
+    second_way: programs.Way | None = None  # for each series that the search gives up on
 
 
 def _exact(series: Series, cost: costs.Cost, min_size: int, counts: range | None) -> _Task:
     """Choose the search, and refuse one that is sure to take too long."""
-    n, own = series.y.shape[-1], cost.of_one_channel
-    is_mean = type(cost) in (costs.Mean, costs.Rank) and series.weights is None
-    # With a count, only a bound that puts starts to sleep prunes much.
-    is_pruned = own.split_never_raises and (
-        counts is None or (own.merges and not getattr(cost, "sparse", False))
-    )
-    pairs_a_point = max(_PAIRS_A_POINT, min_size) if is_pruned else n if not own.split_never_raises else n / 2
-    steps_a_point = (
-        _STEPS_A_PRUNED_POINT if is_mean else pairs_a_point * cost.steps_a_segment(*series.sizes(cost))
-    )
-    steps = n * (1 if counts is None else counts[-1] + 1) * (steps_a_point + len(counts or [0]))
-    remedy = (
-        "give a penalty" if isinstance(own, costs.Kernel) else "use seeded_segment, which takes n log n steps"
-    )
+    n = series.y.shape[-1]
+    if type(cost) in (costs.Mean, costs.Rank) and series.weights is None:
+        task = _Task(programs.for_the_mean, min_size, counts, second_way=programs.sure_way_for_the_mean(n))
+        steps_a_point: float = _STEPS_A_PRUNED_POINT
+    else:
+        task = _Task(programs.in_blocks.for_each, min_size, counts)
+        steps_a_point = _fewest_pairs(cost, n, task) * cost.steps_a_segment(*series.sizes(cost))
+    num_levels = 1 if counts is None else counts[-1] + 1
+    steps = n * num_levels * (steps_a_point + len(counts or [0]))
+    is_kernel = isinstance(cost.of_one_channel, costs.Kernel)
+    remedy = "give a penalty" if is_kernel else "use seeded_segment, which takes n log n steps"
     limits.check_work("y", (*batch_shape_of(series.y, cost), n), steps, remedy)
-    return _Task(programs.for_the_mean if is_mean else programs.for_any_cost, min_size, counts)
+    return task
+
+
+def _fewest_pairs(cost: costs.Cost, n: int, task: _Task) -> float:
+    """How many starts each stop needs, where pruning works well."""
+    own = cost.of_one_channel
+    if not own.split_never_raises:
+        return n
+    # With a count, PELT's rule drops few starts, so it takes bounds that put them to sleep.
+    can_sleep = own.merges and not (isinstance(cost, costs.Channels) and cost.sparse)
+    return max(_PAIRS_A_POINT, task.min_size) if can_sleep or task.counts is None else n / 2
 
 
 class _Solution(NamedTuple):
@@ -207,28 +215,34 @@ def _solve(series: Series, cost: costs.Cost, penalty: ArrayLike | None, task: _T
     """Segment. Outside a trace, the mean's second way and float64 are compiled only for a series that needs them."""
     y, num_levels = series.y, 1 if task.counts is None else task.counts[-1] + 1
 
-    def solve(series: Series, search: _Search) -> _Solution:
+    def solve(series: Series, part: _Task) -> _Solution:
         def steps_a_point(n: int) -> float:
-            if search is programs.quickly_for_the_mean:
+            if part.search is programs.for_the_mean:
                 return num_levels * min(_STEPS_A_PAIR_BY_PREFIX_SUMS * n, _STEPS_A_PRUNED_POINT)
             return num_levels * _PAIRS_A_POINT * cost.steps_a_segment(*series.sizes(cost))
 
-        own_task = task._replace(search=search)
-        program = Program((task, type(cost)), steps_a_point, timed=("is_change",))
-        compiled = partial(_segment, cost=cost, task=own_task)
+        name = "segment", type(cost), task.min_size, task.counts
+        program = Program(name, steps_a_point, timed=("is_change",), extension=cost)
+        compiled = partial(_segment, cost=cost, task=part)
         return in_rounded_shape(program, compiled, series, series.roundable_batch(cost), penalty)
 
-    solution = None
-    if task.search is programs.for_the_mean and y.ndim == 1 and not is_traced((series, penalty)):
-        solution = solve(series, programs.quickly_for_the_mean)
-    if solution is None or is_traced(solution):
-        solution = solve(series, task.search)
-    elif _any(solution.gave_up):
-        solution = solve(series, programs.for_any_cost)
+    def solve_alone(second_way: programs.Way) -> _Solution:
+        first_way = task._replace(second_way=None)
+        solution = solve(series, first_way)
+        if is_traced(solution):  # the series is a constant inside a transformation
+            return solve(series, task)
+        return (
+            solve(series, first_way._replace(search=second_way.for_each))
+            if _any(solution.gave_up)
+            else solution
+        )
+
+    is_alone = y.ndim == 1 and not is_traced((series, penalty))
+    solution = solve_alone(task.second_way) if is_alone and task.second_way else solve(series, task)
     if y.dtype == np.float64 or is_traced(solution) or not _any(solution.needs_float64):
         return solution
     with jax.enable_x64():
-        solution = solve(series._replace(y=y.astype(np.float64)), task.search)
+        solution = solve(series._replace(y=y.astype(np.float64)), task)
         return jax.tree.map(lambda leaf: leaf.astype(y.dtype) if leaf.dtype == np.float64 else leaf, solution)
 
 
@@ -242,9 +256,9 @@ def _segment_costs(series: Costed, is_change: Array) -> tuple[Array, Array]:
     is_inside = time < series.gaps.size
     is_last = (jnp.roll(is_change, -1) & is_inside) | (time == series.gaps.size - 1)
     running = running_costs(series.cost, series.points, is_change)
-    stride = (len(time) // _SAMPLED_POINTS) | 1  # odd, since segments are often of even length
-    at, before = np.s_[1::stride], np.s_[:-1:stride]
-    added = jnp.where(is_inside[at] & ~is_change[at], abs(running[at] - running[before]), 0)
+    stride = (series.gaps.size // _SAMPLED_POINTS) | 1  # odd, since segments are often of even length
+    at = 1 + stride * jnp.arange(2 * _SAMPLED_POINTS)
+    added = jnp.where((at < series.gaps.size) & ~is_change[at], abs(running[at] - running[at - 1]), 0)
     return jnp.where(is_last, running, 0), lax.stop_gradient(added)
 
 
@@ -257,7 +271,7 @@ def _towers(totals: Array, added: Array, penalties: Array, factor: float) -> Arr
 
 @partial(jax.jit, static_argnames="task")
 def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _Task) -> _Solution:
-    search, min_size, counts, is_path = task
+    search, min_size, counts, is_path, second_way = task
     y = given.y
     batch_shape, n = batch_shape_of(y, cost), y.shape[-1]
     fewest_points = (np.array(counts or [0]) + 1) * min_size
@@ -271,7 +285,10 @@ def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _T
         is_right = checks.NON_NEGATIVE.holds(rows[1])
         penalties = lax.stop_gradient(jnp.where(is_right, rows[1], 1))
         series = pack_for_cost(rows[0], cost, penalties if counts is None else None)
-        masks, gave_up = search(lax.stop_gradient(series), penalties, min_size, counts, choose)
+        problems = lax.stop_gradient(series), penalties, min_size, counts
+        masks, gave_up = search(*problems, choose)
+        if second_way is not None:
+            masks, gave_up = second_way.where_needed(*problems, (masks, gave_up))
         by_segment, by_point = costs_of(series, masks)
         totals = by_segment.sum(-1)
         is_solved = series.valid & is_right & ~gave_up

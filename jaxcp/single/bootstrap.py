@@ -49,7 +49,9 @@ def bootstrap_test(
     search = Search.checked(min_size, window, direction, cost, series)
     check_resampling(series.y, num_resamples, alpha)
     check_kernel_work(series, cost, num_resamples, "lower num_resamples")
-    program = Program(("bootstrap_test", num_resamples), lambda n: STEPS_A_RESAMPLED_POINT * num_resamples)
+    program = Program(
+        ("bootstrap_test", num_resamples), lambda n: STEPS_A_RESAMPLED_POINT * num_resamples, extension=cost
+    )
     test = partial(_bootstrap_test, key=checks.as_key(key), search=search, num_resamples=num_resamples)
     return in_rounded_shape(program, test, series, series.roundable_batch(None), alpha)
 

@@ -86,7 +86,9 @@ def permutation_test(
     shuffling = _Shuffling(key, y.shape[-1], num_permutations)
     if statistic is None:
         test = partial(_test_mean if is_plain else _test_cost, search=search, shuffling=shuffling)
-        program = Program((test.func, num_permutations), lambda n: steps_a_point * num_permutations)
+        program = Program(
+            (test.func, num_permutations), lambda n: steps_a_point * num_permutations, extension=cost
+        )
         return in_rounded_shape(program, test, series, series.roundable_batch(cost), alpha)
     checks.check_callable("of a series", statistic=statistic)
     if window is not None or direction != "both" or search.cost is not None:

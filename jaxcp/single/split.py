@@ -110,7 +110,7 @@ class Search(NamedTuple):
             if self.cost is None
             else _STEPS_A_COSTED_POINT * self.cost.steps_a_segment(*series.sizes(self.cost))
         )
-        program = Program((function, type(self.cost)), lambda n: steps, timed)
+        program = Program((function, type(self.cost)), lambda n: steps, timed, self.cost)
         compiled = partial(function, search=self, **static)
         return in_rounded_shape(program, compiled, series, series.roundable_batch(self.cost), *options)
 

@@ -137,8 +137,12 @@ def assert_refused(call, path, cause):
     assert path.read_bytes() == before
 
 
-def assert_same_rows(got, expected):
-    assert got.to_dict()["rows"] == [pytest.approx(row, rel=1e-4) for row in expected.to_dict()["rows"]]
+def assert_same_rows(got, expected, tolerance=1e-6):
+    def close(value):
+        return pytest.approx(value, rel=tolerance) if isinstance(value, float) else value
+
+    rows = expected.to_dict()["rows"]
+    assert got.to_dict()["rows"] == [{name: close(value) for name, value in row.items()} for row in rows]
 
 
 def rare_event(key, shift, limit=3.5, weights=(1.0, 1.0)):
@@ -205,8 +209,9 @@ def test_released_checkpoints_resume_and_extend(stored):
         ("shifts_checkpoint_v1.npz", released_runs.shifts, 21_000),
         ("calibrated_checkpoint_v1.npz", released_runs.comparison, 1500),
     ):
-        assert_same_rows(call(checkpoint=stored(name)), call())
-        assert_same_rows(call(checkpoint=stored(name), num_reps=more), call(num_reps=more))
+        # The released linear cost rounded otherwise.
+        assert_same_rows(call(checkpoint=stored(name)), call(), 1e-4)
+        assert_same_rows(call(checkpoint=stored(name), num_reps=more), call(num_reps=more), 1e-4)
 
 
 @pytest.mark.slow

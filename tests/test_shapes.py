@@ -50,7 +50,7 @@ def test_options_for_each_series_follow_a_rounded_batch(always_rounding):
     y, thresholds = steps(0, [90], [0]).reshape(3, 1, 30) + np.zeros((2, 1)), np.array([0.0, 1e3])
     assert jaxcp.bic(y, threshold=thresholds).detected.tolist() == [[True, False]] * 3
     with no_compiling():
-        jaxcp.bic(np.ones((7, 50)), threshold=np.ones(7))
+        jaxcp.bic(np.ones((7, 31)), threshold=np.ones(7))
     assert jax.jit(lambda c: jaxcp.bic(y, c=c).detected)(1e3).shape == (3, 2)
 
 

@@ -80,7 +80,7 @@ def _tagged_call(body: Callable[[list[Array]], list[Array]], inputs: list[Array]
     passed = {index: leaf for index, leaf in enumerate(inputs) if np.size(leaf)}
 
     def call(passed: dict[int, Array]) -> PyTree:
-        leaves = [passed[i] if i in passed else lax.full(a.shape, 0, a.dtype) for i, a in enumerate(inputs)]
+        leaves = [passed[i] if i in passed else lax.full_like(a, 0) for i, a in enumerate(inputs)]
         return lax.optimization_barrier((body(leaves), passed))
 
     results, echo = jax.jit(call)(jax.tree.map(lax.optimization_barrier, passed))

@@ -4,17 +4,18 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcp.backend.loops import long_scan
+from jaxcp.base.arrays import filled
 
 
 def trace_back(size: Array, starts: Array) -> Array:
     """The changes among the first `size` points, where `starts[t]` begins the segment that stops at t."""
 
-    def step_back(start: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
-        time, own_start = point
+    def step_back(carry: tuple[Array, Array], own_start: Array) -> tuple[tuple[Array, Array], Array]:
+        time, start = carry
         ends_a_segment = time == start - 1
         start = jnp.where(ends_a_segment, own_start, start)
-        return start, (time == start) & (time > 0) & (time < size)
+        return (time - 1, start), (time == start) & (time > 0) & (time < size)
 
-    times = jnp.arange(len(starts), dtype="int32")
-    _, is_change = long_scan(step_back, size + jnp.zeros_like(starts[0]), (times, starts), reverse=True)
+    last_time = filled(starts, len(starts) - 1, (), "int32")
+    _, is_change = long_scan(step_back, (last_time, size + jnp.zeros_like(starts[0])), starts, reverse=True)
     return is_change

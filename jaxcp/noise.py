@@ -15,8 +15,10 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import ArrayLike, PyTree
 
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point, holds_users_code
 from jaxcp.backend.loops import decaying_sums
+from jaxcp.backend.shapes import Work, from_rounded_count, has_own_program, in_rounded_shape
 from jaxcp.base import checks
 from jaxcp.base.random import random_words, unit_interval
 from jaxcp.base.special import polynomial
@@ -25,6 +27,7 @@ Noise = Callable[[Array, tuple[int, ...]], Array]
 
 _DEGREES = checks.Rule("a finite number above 2, for the variance to exist", lambda x: (x > 2) & (x < np.inf))
 _STATIONARY = checks.Rule("between -1 and 1, exclusive", lambda x: abs(x) < 1)
+_STEPS_A_DRAW = 3
 _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7))]
 
 
@@ -39,14 +42,20 @@ class _Noise:
         key, shape = checks.as_key(key), tuple(np.atleast_1d(shape).astype(int).tolist())
         if holds_users_code(self.parameters):  # which `jit` would remember as it first was
             return self.sampler(key, shape, **self.parameters)
-        return _sample(self, key, shape)
+        work = Work(self.sampler, lambda n: _STEPS_A_DRAW, timed=True)
+        if self.sampler is not _ar1:
+            return from_rounded_count(work, partial(_sample, self, key), shape)
+        if has_own_program(work, shape):
+            return _sample(self, key, shape)
+        phi, innovations = self.parameters["phi"], self.parameters["innovations"]
+        return in_rounded_shape(work, partial(_autoregression, phi), innovations(key, shape), shape[:-1])
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
         return f"{self.sampler.__name__.lstrip('_')}({arguments})"
 
 
-@partial(jax.jit, static_argnames="shape")
+@partial(program, static=("shape",))
 def _sample(noise: _Noise, key: Array, shape: tuple[int, ...]) -> Array:
     return noise.sampler(key, shape, **noise.parameters)
 
@@ -128,7 +137,7 @@ def _ar1(key: Array, shape: tuple[int, ...], phi: Array, innovations: Noise) -> 
     return _autoregression(phi, draw(innovations, key, shape))
 
 
-@jax.jit
+@program
 def _autoregression(phi: Array, innovations: Array) -> Array:
     shocks = jnp.moveaxis(innovations, -1, 0)
     if not shocks.size:

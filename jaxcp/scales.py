@@ -11,10 +11,12 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float
 
 from jaxcp.backend.batching import on_flat_batch
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.reductions import MAX, MIN, SUM, TALLY
 from jaxcp.backend.schedules import Schedule, run_kernel
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.shapes import Work, in_rounded_shape
+from jaxcp.backend.sharing import shared_step
 from jaxcp.base.arrays import at_least
 from jaxcp.base.gaps import pack_rows
 from jaxcp.base.precision import centred
@@ -30,6 +32,8 @@ _FEWEST_COARSE_MOVES = 4
 _TIED_SHARE = 0.05  # with more ties among neighbours, the MAD moves in coarse steps
 _FARTHEST_NOISE = 4  # in sds of a difference; a larger one is a change or an outlier
 _QUIET_MOVES = 6
+
+_Bounded = tuple[Array, Array, Array]  # values, and bounds on them from below and above
 
 
 class Moments(NamedTuple):
@@ -145,10 +149,18 @@ def spread_kernel(schedule: Schedule, y: Array, _: object = ()) -> Spread:
     """The median and scaled MAD of one series; NaN if it is empty or holds an infinity."""
     count, low, high = _count_and_range(schedule, y)
     finite = jnp.isfinite(high - low)
-    lower, half_gap = _median(schedule, y, count, low, high)
-    deviations = jnp.abs((y - lower) - half_gap)
-    mad = MAD_TO_SD * sum(_median(schedule, deviations, count, jnp.zeros_like(low), high - low))
-    return Spread(jnp.where(finite, lower + half_gap, jnp.nan), jnp.where(finite, mad, jnp.nan))
+
+    # As two rounds of one loop, the median is compiled once.
+    def take_median(bounded: _Bounded, _: None) -> tuple[_Bounded, Array]:
+        values, low, high = bounded
+        lower, half_gap = _median(schedule, values, count, low, high)
+        deviations = jnp.abs((values - lower) - half_gap)
+        return (deviations, jnp.zeros_like(low), high - low), lower + half_gap
+
+    median, median_deviation = lax.scan(take_median, (y, low, high), length=2)[1]
+    return Spread(
+        jnp.where(finite, median, jnp.nan), jnp.where(finite, MAD_TO_SD * median_deviation, jnp.nan)
+    )
 
 
 def _median_kernel(schedule: Schedule, y: Array, _: object = ()) -> Array:
@@ -200,14 +212,14 @@ def _median(schedule: Schedule, y: Array, count: Array, low: Array, high: Array)
     return lower, jnp.where((below == rank) & (count % 2 == 0), (upper - lower) / 2, 0)
 
 
-moments = jax.jit(partial(run_kernel, moments_kernel))
-spread = jax.jit(partial(run_kernel, spread_kernel))
-median = jax.jit(partial(run_kernel, _median_kernel))
+moments = shared_step(partial(run_kernel, moments_kernel))
+spread = shared_step(partial(run_kernel, spread_kernel))
+median = shared_step(partial(run_kernel, _median_kernel))
 
 
 def _of_each(scale: Callable[[Array], Array], y: ArrayLike, steps_a_point: int) -> Array:
     series = centred(y).values
-    return in_rounded_shape(Program(scale, lambda n: steps_a_point), scale, series, series.shape[:-1])
+    return in_rounded_shape(Work(scale, lambda n: steps_a_point), scale, series, series.shape[:-1])
 
 
 @entry_point
@@ -216,7 +228,7 @@ def sd(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
     return _of_each(_sd, y, 1)
 
 
-@jax.jit
+@program
 def _sd(y: Array) -> Array:
     found = moments(y)
     return jnp.where(found.finite & (found.size > 1) & ~found.is_round_off, found.sd, jnp.nan)
@@ -228,7 +240,7 @@ def mad(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
     return _of_each(_mad, y, 5)
 
 
-@jax.jit
+@program
 def _mad(y: Array) -> Array:
     found = spread(y)
     return jnp.where(is_round_off(found.mad, found.median), jnp.nan, found.mad)
@@ -244,7 +256,7 @@ def noise_sd(y: Float[ArrayLike, "*batch n"]) -> Float[Array, "*batch"]:
     return _of_each(_noise_sd, y, 10)
 
 
-@jax.jit
+@program
 def _noise_sd(y: Array) -> Array:
     def of_rows(rows: Array, _: object) -> Array:
         gaps, packed = pack_rows(rows, jnp.nan)
@@ -297,22 +309,31 @@ def nearest_medians(z: AnyArray, size: Array | int) -> AnyArray:
     return running_medians(z)[xp.clip(xp.arange(len(z)) - MEDIAN_WINDOW // 2, 0, last_window)]
 
 
-def noise_variance(x: Array) -> tuple[Array, Array]:
-    """The noise's variance, from neighbouring differences, which changes of level barely move; else NaN.
+class Noise(NamedTuple):
+    """What the default priors and floors take from one series."""
 
-    Also the part of it that is put down to rounding, which is zero unless most neighbours tie.
-    Missing values must be at the end.
-    """
+    variance: Array  # NaN if the series shows no noise
+    rounding: Array  # the part of it that is put down to rounding; zero unless most neighbours tie
+    median: Array  # of the series
+
+
+def noise_of(x: Array) -> Noise:
+    """From neighbouring differences, which changes of level barely move. Missing values must be at the end."""
     steps = jnp.diff(x, append=jnp.nan)
     jumps = jnp.where(exceeds_round_off(abs(steps), x), abs(steps), jnp.nan)
     medians, mads = spread(jnp.stack([x, steps, jumps]))
     centre, typical_jump, value_mad, step_mad = medians[0], medians[2], mads[0], mads[1]
     is_tied = ~exceeds_round_off(step_mad / 2, centre)
-    is_short = jnp.sum(x == x) < 3
+    size = jnp.sum(x == x)
+    is_short, num_steps = size < 3, jnp.maximum(size - 1, 2).astype(x.dtype)
     rounding = jnp.where(is_tied & ~is_short, typical_jump**2 / 12, 0)  # Sheppard's correction
-    step_variance = jnp.where(is_tied, jnp.nanvar(steps, ddof=1), step_mad**2)
+    mean_step = jnp.where(is_short, 0, x[size - 1] - x[0]) / num_steps
+    squares = jnp.sum(jnp.where(steps == steps, steps - mean_step, 0) ** 2)
+    step_variance = jnp.where(is_tied, squares / (num_steps - 1), step_mad**2)
     variance = jnp.where(is_short, value_mad**2, step_variance / 2 + rounding)
-    return jnp.where(exceeds_round_off(jnp.sqrt(variance), centre), variance, jnp.nan), rounding
+    return Noise(
+        jnp.where(exceeds_round_off(jnp.sqrt(variance), centre), variance, jnp.nan), rounding, centre
+    )
 
 
 def typical_weight(x: Array, weights: Array) -> Array:

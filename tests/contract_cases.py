@@ -101,7 +101,7 @@ CASES = {
     "segment l1": Case(
         partial(jaxcp.segment, cost="l1", num_changes=1), (), {"cost": 1}, "cost", needs_spread=False
     ),
-    "segment rbf": Case(partial(jaxcp.segment, cost="rbf", penalty=2.0), PENALTY),
+    "segment rbf": Case(partial(jaxcp.segment, cost="rbf", penalty=2.0), PENALTY, smooth="cost"),
     "bic autoregression": Case(partial(jaxcp.bic, cost=jaxcp.costs.Regression(1)), smooth="statistic"),
     "anomalies": Case(jaxcp.anomalies, ("point_penalty", 5.0, 9.0, -1.0), {"scale": 1}),
     "wave_test": Case(

@@ -14,9 +14,10 @@ import pytest
 
 import jaxcp
 from jaxcp import noise, online
-from jaxcp.backend import tuning
+from jaxcp.backend import compiling, tuning
 from jaxcp.backend.cpu.fusion import fused, is_fusing
 from jaxcp.backend.loops import long_scan
+from jaxcp.backend.sharing import sharing_work
 from tests.helpers import KEY, gpu_schedule, mesh_of
 
 SOURCE = Path(jaxcp.__file__).parent
@@ -152,3 +153,25 @@ def test_the_gpu_schedules_of_large_batches_and_simulations():
     expected = large_batches_and_simulations()
     with gpu_schedule():
         chex.assert_trees_all_close(large_batches_and_simulations(), expected, rtol=1e-4, atol=1e-4)
+
+
+def test_detectors_of_one_series_share_their_common_steps():
+    detectors = jaxcp.bic, jaxcp.robin, partial(jaxcp.robin, window=9), partial(jaxcp.bic, window=9, c=3)
+
+    def each(y):
+        return [detector(y) for detector in detectors]
+
+    def together(y):
+        with sharing_work():
+            return each(y), jax.jit(lambda: jaxcp.bic(y, min_size=4))(), jaxcp.bic(y, min_size=4)
+
+    y = np.random.default_rng(0).standard_normal(30).astype("float32")
+    shared, nested, direct = jax.jit(together)(y)
+    chex.assert_trees_all_close((shared, nested), (jax.jit(each)(y), direct), rtol=1e-5)
+    costly = [step for step in jax.make_jaxpr(together)(y).eqns if step.params.get("name") == "run_kernel"]
+    assert len(costly) == 4  # one MAD, and a scan for each of three searches
+
+
+def test_an_option_that_xla_has_dropped_is_left_out(monkeypatch):
+    monkeypatch.setattr(compiling, "_WIDE_VECTORS", (("xla_no_such_option", 1),))
+    assert compiling.program(lambda x: x + 1)(1) == 2

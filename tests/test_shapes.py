@@ -1,16 +1,20 @@
 """Calls of many shapes share programs, and get the answers of their own shapes."""
 
+import sys
 from collections import defaultdict
+from functools import partial
+from pathlib import Path
 
+import chex
 import jax
 import numpy as np
 import pytest
 
 import jaxcp
-from jaxcp import online
+from jaxcp import noise, online
 from jaxcp.backend import shapes, tuning
 from tests.contract_cases import CASES
-from tests.helpers import compiler_optimising, no_compiling, quick_and_slow, steps
+from tests.helpers import KEY, compiler_optimising, no_compiling, quick_and_slow, steps
 
 ROUNDED = [name for name in CASES if name not in ("wave_test", "permutation_test own")]
 
@@ -52,6 +56,51 @@ def test_options_for_each_series_follow_a_rounded_batch(always_rounding):
     with no_compiling():
         jaxcp.bic(np.ones((7, 31)), threshold=np.ones(7))
     assert jax.jit(lambda c: jaxcp.bic(y, c=c).detected)(1e3).shape == (3, 2)
+
+
+@pytest.mark.parametrize("draw", [noise.student_t(3), noise.contaminated(), noise.ar1(0.6)], ids=repr)
+def test_noises_share_a_program_and_keep_their_draws(draw, always_rounding):
+    np.testing.assert_array_equal(draw(KEY, (3, 41)), jax.jit(lambda draw: draw(KEY, (3, 41)))(draw))
+    with no_compiling():
+        assert draw(KEY, (2, 37)).shape == (2, 37)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("cap", [None, 20])
+def test_a_whole_posterior_and_a_hazard_function_are_rounded(cap, always_rounding):
+    follow = partial(jaxcp.bocd, hazard=lambda r: 1 / (r + 9), max_run_length=cap, return_posterior=True)
+    y = steps(0, [25, 16], [0, 2]).astype("float32")
+    chex.assert_trees_all_close(follow(y), jax.jit(follow)(y), atol=1e-4)
+    with no_compiling():
+        follow(y[:37])
+
+
+@pytest.mark.slow
+def test_a_batch_of_waves_is_rounded(always_rounding):
+    rng = np.random.default_rng(0)
+    y, history = rng.normal(9, 1, (3, 3, 8, 6)).astype("float32"), rng.normal(9, 1, (8, 5)).astype("float32")
+    cell = rng.permuted(np.tile(np.arange(8) % 2, (3, 1)), axis=1)
+    guard = partial(jaxcp.wave_test, KEY, history=history, num_cells=2, num_permutations=99, null="relabel")
+    chex.assert_trees_all_close(guard(y, cell), jax.jit(guard)(y, cell), atol=1e-3)
+    with no_compiling():
+        assert guard(y[:2], cell).p_value.shape == (2, 3)
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(sys.platform != "linux", reason="only Linux limits memory maps")
+def test_programs_that_can_not_be_shared_are_dropped_in_time(monkeypatch):
+    def num_maps():
+        return len(Path("/proc/self/maps").read_text().splitlines())
+
+    def maps_after(n):
+        jaxcp.permutation_test(KEY, steps(0, [n], [0]), num_permutations=9, statistic=lambda y: y[-1])
+        return num_maps()
+
+    first, second = maps_after(20), maps_after(21)
+    each = second - first
+    monkeypatch.setattr(tuning, "MOST_MEMORY_MAPS", second + each)
+    assert each > 0
+    assert max(maps_after(n) for n in range(22, 32)) < second + 4 * each
 
 
 def test_a_user_s_view_of_the_whole_series_is_never_padded(always_rounding):

@@ -1,44 +1,94 @@
-"""Spend less time in the compiler on a large program that has little work to do."""
+"""`jax.jit` with the compiler's options that suit jaxcp. Only an outermost call can choose any."""
 
 import functools
+import gc
+import os
 from collections.abc import Callable
-from typing import TypeVar
+from pathlib import Path
+from typing import ParamSpec, TypeVar
 
 import jax
 import jaxlib
+from jax.extend.core import get_opaque_trace_state
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
-from jaxcp.backend.devices import is_inside_a_transformation
 
+Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
+_Options = tuple[tuple[str, int], ...]
 
+# XLA keeps to 256 bits even where there is AVX-512, which is up to twice as fast. Other devices ignore this.
+_WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
 _RELEASES_WITH_OLDER_EMITTERS = frozenset({"0.10.2", "0.11.0"})  # which compile faster, and run as fast
+_MAPS = Path("/proc/self/maps")
+
+with jax.core.eval_context():
+    _OUTSIDE_ALL_TRACES = get_opaque_trace_state()
 
 
-def run_large_program(
+def is_outermost() -> bool:
+    """Whether JAX runs operations as they come: outside `jit`, `vmap`, `grad` and the like."""
+    return get_opaque_trace_state() == _OUTSIDE_ALL_TRACES
+
+
+def program(
+    function: Callable[Arguments, Result], *, static: tuple[str, ...] = ()
+) -> Callable[Arguments, Result]:
+    """`jit` for the whole work of a public function. `static` names its static arguments."""
+    nested = jax.jit(function, static_argnames=static)
+
+    @functools.wraps(function)
+    def call(*args: Arguments.args, **kwargs: Arguments.kwargs) -> Result:
+        compiled = _outermost(function, static, _WIDE_VECTORS) if is_outermost() else nested
+        return compiled(*args, **kwargs)
+
+    return call
+
+
+def run_sprawling(
     function: Callable[..., Result], *args: PyTree, num_points: int, **static: object
 ) -> Result:
-    """`jit(function)(*args, **static)`, compiled with an effort that suits `num_points` of data.
-
-    Only an outermost call can choose its compiler options.
-    """
-    options: tuple[tuple[str, object], ...] = ()
-    if not is_inside_a_transformation(args) and _is_on_a_cpu(args):
-        if jaxlib.__version__ in _RELEASES_WITH_OLDER_EMITTERS:
-            options += (("xla_cpu_use_fusion_emitters", False),)
-        if num_points <= tuning.MOST_POINTS_UNOPTIMISED:
-            options += (("xla_backend_optimization_level", 0),)
-    return _jitted(function, tuple(static), options)(*args, **static)
+    """`jit(function)(*args, **static)` for hundreds of small steps, optimised as far as `num_points` repay."""
+    if not is_outermost():
+        return jax.jit(function, static_argnames=tuple(static))(*args, **static)
+    level = 0 if num_points <= tuning.MOST_POINTS_UNOPTIMISED else 1
+    options: _Options = (("xla_backend_optimization_level", level),)
+    if jaxlib.__version__ in _RELEASES_WITH_OLDER_EMITTERS:
+        options += (("xla_cpu_use_fusion_emitters", False),)
+    return _outermost(function, tuple(static), options)(*args, **static)
 
 
-def _is_on_a_cpu(args: PyTree) -> bool:
-    arrays = (leaf for leaf in jax.tree.leaves(args) if isinstance(leaf, jax.Array))
-    return all(device.platform == "cpu" for array in arrays for device in array.devices())
+def num_cores() -> int:
+    """How many this process may use."""
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
 @functools.cache
-def _jitted(
-    function: Callable[..., Result], static_names: tuple[str, ...], options: tuple[tuple[str, object], ...]
+def _outermost(
+    function: Callable[..., Result], static: tuple[str, ...], options: _Options
 ) -> Callable[..., Result]:
-    return jax.jit(function, static_argnames=static_names, compiler_options=dict(options) or None)
+    @functools.wraps(function)
+    def traced(*args: PyTree, **kwargs: PyTree) -> Result:
+        _make_room()
+        return function(*args, **kwargs)
+
+    return jax.jit(traced, static_argnames=static, compiler_options=_accepted(options))
+
+
+def _make_room() -> None:
+    """Each compiled kernel holds memory maps, and Linux ends a process that has too many."""
+    if _MAPS.exists() and _MAPS.read_bytes().count(b"\n") > tuning.MOST_MEMORY_MAPS:
+        _outermost.cache_clear()
+        gc.collect()
+
+
+@functools.cache
+def _accepted(options: _Options) -> dict[str, int]:
+    """The options, unless a later XLA has dropped one."""
+    wanted = dict(options, xla_cpu_parallel_codegen_split_count=num_cores())
+    try:
+        jax.jit(lambda: None, compiler_options=wanted).lower().compile()
+    except jax.errors.JaxRuntimeError:
+        return {}
+    return wanted

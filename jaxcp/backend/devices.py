@@ -3,20 +3,19 @@
 import collections
 import contextlib
 import math
-import os
 from collections.abc import Callable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax import lax
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
+from jaxcp.backend.compiling import is_outermost, num_cores, program
 from jaxcp.backend.cpu.fusion import is_fusing
 from jaxcp.backend.platforms import by_platform
 from jaxcp.base.arrays import num_rows
@@ -70,9 +69,7 @@ def blocks_per_chunk(mesh: Mesh, total: int, wanted: int | None = None) -> int:
 
 def num_threads(mesh: Mesh) -> int:
     """How many threads keep the mesh busy. A CPU device runs one program for each thread that calls it."""
-    if not _is_cpu(mesh) or mesh.size > 1:
-        return 1
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return num_cores() if _is_cpu(mesh) and mesh.size == 1 else 1
 
 
 def on_threads(function: Callable[[int], Result], arguments: range, threads: int) -> Iterator[Result]:
@@ -103,7 +100,7 @@ def scatter(mesh: Mesh, blocks: np.ndarray) -> jax.Array:
     )
 
 
-@partial(jax.jit, static_argnames=("function", "mesh", "gather"))
+@partial(program, static=("function", "mesh", "gather"))
 def map_blocks(
     function: Callable[[PyTree, PyTree], Result],
     mesh: Mesh | None,
@@ -137,7 +134,6 @@ def map_blocks(
     )(shared, blocks)
 
 
-def is_inside_a_transformation(*arguments: PyTree) -> bool:
+def is_inside_a_transformation() -> bool:
     """Whether JAX is tracing, so that work can't be sent to other threads and gathered on the host."""
-    leaves = [jnp.zeros(()) + 0, *jax.tree.leaves(arguments)]
-    return any(isinstance(leaf, jax.core.Tracer) for leaf in leaves) or not get_abstract_mesh().empty
+    return not is_outermost() or not get_abstract_mesh().empty

@@ -7,6 +7,7 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.custom_batching import custom_vmap
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
@@ -19,19 +20,14 @@ Output = TypeVar("Output")
 Step = Callable[[Carry, PyTree], tuple[Carry, Output]]
 
 
-def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Carry, Output]:
-    """`lax.scan` for a step so cheap that the loop's own cost would tell."""
-    return fused(partial(lax.scan, step))(carry, xs)
-
-
 def loop_nest(function: Callable[..., Output]) -> Callable[..., Output]:
     """Mark a function whose loops have steps so cheap that their own cost would tell."""
     return fused(function)
 
 
-def precomputed(function: Callable[..., Array], *args: Array) -> Array:
-    """`function(*args)` in a loop of its own, for values that would not vectorise inside their consumer."""
-    return fused(function)(*args)
+def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Carry, Output]:
+    """`lax.scan` as a `loop_nest`."""
+    return loop_nest(partial(lax.scan, step))(carry, xs)
 
 
 def entry(stacked: PyTree, index: Array) -> PyTree:
@@ -75,6 +71,11 @@ def spare_steps(n: int) -> int:
     return 0 if n <= tuning.LONGEST_UNBLOCKED else -n % tuning.STEPS_A_BLOCK
 
 
+def in_whole_blocks(values: Array) -> Array:
+    """With those steps as zeros, which spares a chain of scans a copy at each link."""
+    return jnp.pad(values, [(0, spare_steps(len(values)))] + [(0, 0)] * (values.ndim - 1))
+
+
 def long_scan(
     step: Step[Carry, Output], carry: Carry, xs: PyTree, *, reverse: bool = False
 ) -> tuple[Carry, Output]:
@@ -97,6 +98,41 @@ def long_scan(
     scan_block = partial(lax.scan, step, reverse=reverse)
     carry, outputs = lax.scan(scan_block, carry, jax.tree.map(split, xs), reverse=reverse)
     return carry, jax.tree.map(join, outputs)
+
+
+@partial(jax.custom_jvp, nondiff_argnums=(0, 3))
+def sum_of_terms(
+    term: Callable[[Array, PyTree], Array], zeros: Array, count: Array, most: int, arrays: PyTree
+) -> Array:
+    """The sum of `term(index, arrays)`, which must be zero from `count` on. `most` is a static bound on that."""
+    return lax.fori_loop(0, _largest_mapped(count), lambda index, total: total + term(index, arrays), zeros)
+
+
+@sum_of_terms.defjvp
+def _sum_of_terms_jvp(
+    term: Callable[[Array, PyTree], Array], most: int, primals: PyTree, tangents: PyTree
+) -> tuple[Array, Array]:
+    """Only a loop of fixed length can be reversed."""
+    zeros, count, arrays = primals
+    needed = _largest_mapped(count)
+
+    @jax.checkpoint
+    def term_or_zeros(index: Array, arrays: PyTree) -> Array:
+        return lax.cond(index < needed, term, lambda *_: zeros, index, arrays)
+
+    def total(arrays: PyTree) -> Array:
+        return lax.fori_loop(0, most, lambda index, total: total + term_or_zeros(index, arrays), zeros)
+
+    return jax.jvp(total, (arrays,), (tangents[2],))
+
+
+@custom_vmap
+def _largest_mapped(count: Array) -> Array:
+    """One bound for all that `vmap` maps. With one each, a loop's every slice would become a gather."""
+    return count
+
+
+_largest_mapped.def_vmap(lambda _, __, counts: (_largest_mapped(counts.max(initial=0)), False))
 
 
 def sums_down_rows(rows: Array, *, reverse: bool = False) -> Array:

@@ -39,7 +39,6 @@ class Fingerprint:
     revisions: frozenset[str]  # see `revised`
     largest_array: int
     has_constants: bool
-    has_tracers: bool
     draws_depend_on_batch: bool
 
 
@@ -98,7 +97,7 @@ class Reader:
             traced = self._call.trace(call)
         fingerprint = _fingerprint(traced.jaxpr)
         if len(traced.jaxpr.in_avals) > len(jax.tree.leaves(call)):  # JAX passes closed-over tracers first
-            fingerprint = dataclasses.replace(fingerprint, unreadable=(self._moment,), has_tracers=True)
+            fingerprint = dataclasses.replace(fingerprint, unreadable=(self._moment,))
         return Snapshot(function, fingerprint)
 
 
@@ -139,7 +138,6 @@ class _Transcript:
             revisions=revisions.union(*(inner.revisions for inner in self._inner)),
             largest_array=max([1, *sizes, *(inner.largest_array for inner in self._inner)]),
             has_constants=len(constants) > 0,
-            has_tracers=False,
             draws_depend_on_batch=any(map(_draws_depend_on_batch, jaxpr.eqns))
             or any(inner.draws_depend_on_batch for inner in self._inner),
         )

@@ -3,6 +3,7 @@
 # For calls from outside `jit`
 OWN_SMALL_SHAPES, OWN_LARGE_SHAPES = 1, 6  # how many of a function's shapes are compiled as they come
 STEPS_TO_SPARE = 500_000  # a small call, and about what rounding one up may waste
+MOST_MEMORY_MAPS = 40_000  # of the 65,530 that Linux allows; beyond it, compiled programs are dropped
 
 # On a CPU
 LANES = 64  # series side by side in a loop over time

@@ -91,6 +91,11 @@ def sum_over_channels(values: Array) -> Array:
     return functools.reduce(jnp.add, (values[channel] for channel in range(len(values))))
 
 
+def channel_groups(values: Array) -> list[Array]:
+    """Few channels each by itself, since a moving slice of several does not vectorise; many as one group."""
+    return [values] if len(values) > tuning.MOST_CHANNELS_SPELLED_OUT else jnp.split(values, len(values))
+
+
 def argmin_of_columns(values: Array) -> Array:
     """The first row that holds each column's least entry."""
 

@@ -79,16 +79,15 @@ def as_series(values: object, name: str = "y") -> Array:
     return as_floats(series_of_numbers(values, name), name)
 
 
-def as_covariates(values: object) -> Array:
-    """Convert to floats of shape `[..., p, n]`. A table of one column is one covariate."""
-    covariates = as_series(values, "covariates")
+def as_covariates(values: object) -> Numbers:
+    """As `[..., p, n]`, in their own precision. A table of one column is one covariate."""
+    covariates = series_of_numbers(values, "covariates")
     return covariates[None] if is_table(values) else covariates
 
 
 def covariates_for(values: object, shape: tuple[int, ...]) -> Numbers:
-    """Covariates `[..., p, n]`, in their own precision, for series of shape `[..., n]`."""
-    covariates = series_of_numbers(values, "covariates")
-    covariates = covariates[None] if is_table(values) else covariates
+    """`as_covariates`, checked against series of shape `[..., n]`."""
+    covariates = as_covariates(values)
     if covariates.ndim < 2 or covariates.shape[-1] != shape[-1]:
         raise ValueError(f"covariates must have shape [..., p, {shape[-1]}], got {covariates.shape}")
     check_per_series(shape[:-1], covariates=jax.ShapeDtypeStruct(covariates.shape[:-2], float))

@@ -44,13 +44,13 @@ def threefry(words: Array, high: Counter, low: Counter) -> tuple[Array, Array]:
 @partial(jax.jit, static_argnames="shape")
 def random_words(key: Array, shape: tuple[int, ...], stream: Counter = 0) -> tuple[Array, Array]:
     """Two arrays of random bits. Each `stream` of a key is independent of the others, and of its splits."""
-    if math.prod(shape) >= 2**32:
-        raise ValueError(f"shape must hold fewer than 2**32 values, got {shape}")
     return words_at(key, jnp.arange(math.prod(shape), dtype="uint32").reshape(shape), stream)
 
 
 def words_at(key: Array, places: Array, stream: Counter = 0) -> tuple[Array, Array]:
     """The entries of `random_words` at these flat indices."""
+    if places.size >= 2**32:
+        raise ValueError(f"shape must hold fewer than 2**32 values, got {places.shape}")
     return threefry(key_words(key), stream + 1, places)
 
 

@@ -13,7 +13,7 @@ from jaxcp.backend.entry import entry_point, standard_promotion
 from jaxcp.backend.loops import long_scan
 from jaxcp.base import checks
 from jaxcp.base.gaps import Gaps
-from jaxcp.bayes.passes import filter_series, for_each_problem, observed_sum, scan_for_gradients
+from jaxcp.bayes.passes import filter_series, for_each_problem, observed_sum, scan_for_gradients, stages_for
 from jaxcp.bayes.problem import Problem, Smooth, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
 from jaxcp.bayes.request import Hazard, Inputs, check_request, choose_model
@@ -89,7 +89,7 @@ def bocd(
         raise ValueError(
             "return_posterior would hold over 2**31 numbers; set max_run_length or pass fewer series"
         )
-    timed = None if return_posterior else ("cp_prob", "run_length_map", "is_alarm", "is_change")
+    timed = "cp_prob", "run_length_map", "is_alarm", "is_change"
     return request.run(_bocd, timed=timed, cap=cap, keep=return_posterior)
 
 
@@ -149,9 +149,9 @@ def _filter_differentiably(cap: int | None, keep: bool, rows: Problem) -> _Filte
 
 
 def _bocd(inputs: Inputs, *, cap: int | None, keep: bool) -> Bocd:
-    def filter_one(problem: Problem, num_stages: int) -> _Filtered:
+    def filter_one(problem: Problem, num_cells: int) -> _Filtered:
         if cap is None:
-            return _filter(problem, cap, keep, num_stages=1 if keep else num_stages)
+            return _filter(problem, cap, keep, num_stages=1 if keep else stages_for(num_cells))
         return _filter(problem, cap, keep, scan=long_scan)
 
     problems = jax.vmap(prepare)(inputs)

@@ -47,6 +47,11 @@ def begin(problem: Problem, width: int) -> tuple[Filter, Runs]:
     return prior, prior.start(width, problem.x[..., 0], len(covariates), is_weighted=weight is not None)
 
 
+def stages_for(num_cells: int) -> int:
+    """How many stages are worth compiling for this much work."""
+    return _STAGES if num_cells >= _CELLS_WORTH_STAGING else 1
+
+
 def filter_series(
     problem: Problem,
     record: Callable[[Array, Runs, Step], Result],
@@ -124,12 +129,14 @@ def for_each_problem(
     *extras: Array | None,
     differentiable: Callable[..., Result] | None = None,
 ) -> Result:
-    """`function(problem, *its extras, num_stages)` for each series. `differentiable` takes all the problems."""
+    """`function(problem, *its extras, num_cells)` for each series, where `num_cells` is the whole batch's work.
+
+    `differentiable` takes all the problems.
+    """
 
     def of_rows(rows: PyTree, _: object) -> Result:
         num_cells = num_rows(rows) * problems.x.shape[-1] ** 2
-        num_stages = _STAGES if num_cells >= _CELLS_WORTH_STAGING else 1  # each stage must be compiled
-        return map_series(lambda row: function(*row, num_stages), rows)
+        return map_series(lambda row: function(*row, num_cells), rows)
 
     derivative = None if differentiable is None else lambda rows, _: differentiable(*rows)
     return on_flat_batch(of_rows, problems.valid.shape, (problems, *extras), differentiable=derivative)

@@ -11,7 +11,8 @@ from jax import Array
 from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.batching import on_flat_batch, sharded_like
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.compiling import program
+from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.backend.vectors import whole_vectors
 from jaxcp.base import checks, limits, precision
 from jaxcp.base.arrays import merge_leading_axes
@@ -63,31 +64,35 @@ class Request(NamedTuple):
         self,
         function: Callable[..., Result],
         *traced: PyTree,
-        timed: tuple[str, ...] | None,
+        timed: tuple[str, ...],
         **static: object,
     ) -> Result:
-        """`function(inputs, *traced, **static)` as one compiled call.
-
-        `timed` names the result's fields that end in time. None means that its shape can't be rounded.
-        """
+        """`function(inputs, *traced, **static)` as one compiled call. `timed` names its fields that end in time."""
         inputs, fixed = self.inputs, (function, self.is_hazard_a_table, self.is_pooled, tuple(static.items()))
 
         def call(series: tuple[Array, Array | None, Array | None]) -> Result:
             x, covariates, weights = series
-            return _run(*fixed, inputs._replace(x=x, covariates=covariates, weights=weights), traced)
+            rounded = inputs._replace(x=x, covariates=covariates, weights=weights)
+            if self.is_hazard_a_table and x.shape != inputs.x.shape:  # no observed run is so long
+                spare = num_slots(x.shape[-1], self.cap) - np.size(inputs.hazard)
+                rounded = rounded._replace(hazard=np.pad(inputs.hazard, (0, spare), "edge"))
+            return _run(*fixed, rounded, traced)
 
-        series = inputs.x, inputs.covariates, inputs.weights
-        if timed is None or self.is_hazard_a_table:
-            return call(series)
-        options = jax.tree.leaves((inputs.model, inputs.hazard, inputs.threshold, inputs.key_words))
-        is_shared = not any(map(np.ndim, options)) and np.ndim(inputs.covariates) <= 2
-        is_shared &= inputs.weights is None or inputs.weights.ndim == 1
-        program = Program(
-            (fixed, type(inputs.model)), lambda n: self.passes * min(n, self.cap or n), timed, inputs.model
+        def steps_a_point(n: int) -> float:
+            return self.passes * min(n, self.cap or n)
+
+        work = Work(
+            (fixed, type(inputs.model)), steps_a_point, timed, inputs.model, ("run_length_posterior",)
         )
-        return in_rounded_shape(
-            program, call, series, inputs.batch_shape if is_shared and not self.is_pooled else None
-        )
+        batch_shape = inputs.batch_shape if self._has_only_shared_options() and not self.is_pooled else None
+        return in_rounded_shape(work, call, (inputs.x, inputs.covariates, inputs.weights), batch_shape)
+
+    def _has_only_shared_options(self) -> bool:
+        inputs = self.inputs
+        hazard = None if self.is_hazard_a_table else inputs.hazard
+        numbers = jax.tree.leaves((inputs.model, hazard, inputs.threshold, inputs.key_words))
+        has_one_of_each = np.ndim(inputs.covariates) <= 2 and np.ndim(inputs.weights) <= 1  # type: ignore[arg-type]
+        return has_one_of_each and not any(map(np.ndim, numbers))
 
 
 def check_request(
@@ -184,7 +189,7 @@ def _checked_covariates(
     return checks.as_floats(checks.covariates_for(covariates, (*batch_shape, n)), "covariates")
 
 
-@partial(jax.jit, static_argnums=(0, 1, 2, 3))
+@partial(program, static=("function", "is_hazard_a_table", "is_pooled", "static"))
 def _run(
     function: Callable[..., Result],
     is_hazard_a_table: bool,

@@ -3,6 +3,7 @@
 The recursions are those of Fearnhead (2006) and Fearnhead and Liu (2007).
 """
 
+import math
 from functools import partial
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ from jaxcp.bayes.passes import (
     in_square_blocks,
     observed_sum,
     points,
+    stages_for,
 )
 from jaxcp.bayes.problem import Problem, prepare
 from jaxcp.bayes.recursion import Runs, Step, advance
@@ -34,6 +36,7 @@ from jaxcp.masks import trace_back
 from jaxcp.models import Model
 
 _PASSES = 5  # of the filter, or their like in time
+_MOST_CELLS_KEPT = 2**20  # up to here, storing every state is quicker than filtering twice
 _BELOW_ONE = 1 - 1e-7  # keeps a Gumbel draw finite
 
 
@@ -136,12 +139,10 @@ def _trace_back(problem: Problem, lengths: Array) -> Array:
     return trace_back(problem.gaps.size, jnp.arange(len(lengths), dtype="int32") - lengths)
 
 
-def _change_probabilities(problem: Problem) -> tuple[Array, Array]:
-    """Pass the posterior backwards. Filtered states are kept only every √n steps, and recomputed between."""
+def _change_probabilities(problem: Problem, *, keeps_all: bool) -> tuple[Array, Array]:
+    """Pass the posterior backwards. Unless it `keeps_all`, it keeps a state every √n steps and recomputes the rest."""
     n, last_time = problem.x.shape[-1], problem.gaps.size - 1
     prior, start = begin(problem, num_slots(n, None))
-    blocks = in_square_blocks(points(problem))
-    blocks = blocks._replace(time=jnp.arange(blocks.time.size, dtype="int32").reshape(blocks.time.shape))
 
     def filter_block(runs: Runs, block: Point) -> tuple[Runs, tuple[Array, Array]]:
         """Also each point's log predictive, and the log chance of each run length if its segment stops there."""
@@ -170,22 +171,30 @@ def _change_probabilities(problem: Problem) -> tuple[Array, Array]:
         _, (_, log_closing) = filter_block(runs, block)
         return lax.scan(step_back, later, (block.time, log_closing), reverse=True)
 
-    _, saved = lax.scan(forwards, start, blocks)
-    states, log_predictive = saved
-    _, by_block = lax.scan(backwards, jnp.zeros_like(start.log_mass), (states, blocks), reverse=True)
-    change_prob = jnp.where(jnp.arange(n) > 0, jnp.minimum(by_block.ravel()[:n], 1), 0)
+    series, nothing_later = points(problem), jnp.zeros_like(start.log_mass)
+    if keeps_all:
+        _, (log_predictive, log_closing) = filter_block(start, series)
+        _, starts_here = lax.scan(step_back, nothing_later, (series.time, log_closing), reverse=True)
+    else:
+        blocks = in_square_blocks(series)
+        blocks = blocks._replace(time=jnp.arange(blocks.time.size, dtype="int32").reshape(blocks.time.shape))
+        _, saved = lax.scan(forwards, start, blocks)
+        states, log_predictive = saved
+        _, starts_here = lax.scan(backwards, nothing_later, (states, blocks), reverse=True)
+    change_prob = jnp.where(jnp.arange(n) > 0, jnp.minimum(starts_here.ravel()[:n], 1), 0)
     return change_prob, observed_sum(problem, log_predictive.ravel())
 
 
 def _posterior(inputs: Inputs) -> ChangepointPosterior:
     n = inputs.x.shape[-1]
 
-    def smooth(problem: Problem, _: int = 1) -> tuple[Array, Array, Array]:
+    def smooth(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Array, Array]:
         def likeliest_length(time: Array, _: Runs, step: Step) -> Array:
             return first_argmax(_log_closing(problem, time, step))
 
         lengths = filter_series(problem, likeliest_length, total=fold_max)
-        return *_change_probabilities(problem), _trace_back(problem, lengths)
+        change_prob, evidence = _change_probabilities(problem, keeps_all=num_cells <= _MOST_CELLS_KEPT)
+        return change_prob, evidence, _trace_back(problem, lengths)
 
     def report(
         problem: Problem, change_prob: Array, evidence: Array, is_change: Array
@@ -205,14 +214,14 @@ def _posterior(inputs: Inputs) -> ChangepointPosterior:
 def _sample(inputs: Inputs) -> SegmentationDraw:
     # Each time draws its segment's start as the filter passes. Tracing back uses each draw at most once,
     # so the result is exact, and no filtered state is stored.
-    def draw(problem: Problem, words: Array, num_stages: int) -> tuple[Array, Array]:
+    def draw(problem: Problem, words: Array, num_cells: int) -> tuple[Array, Array]:
         def draw_length(time: Array, _: Runs, step: Step) -> tuple[Array, Array]:
             bits = threefry(words, FIRST_FREE_STREAM + time, jnp.arange(len(step.log_ending)))[0]
             exponential = -jnp.log1p(-jnp.minimum(unit_interval(bits), _BELOW_ONE))
             gumbel = -jnp.log(exponential).astype(step.log_ending.dtype)
             return first_argmax(_log_closing(problem, time, step) + gumbel), step.log_predictive
 
-        lengths, log_predictive = filter_series(problem, draw_length, num_stages=num_stages)
+        lengths, log_predictive = filter_series(problem, draw_length, num_stages=stages_for(num_cells))
         return _trace_back(problem, lengths), observed_sum(problem, log_predictive)
 
     def report(problem: Problem, is_change: Array, evidence: Array) -> SegmentationDraw:

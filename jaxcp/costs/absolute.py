@@ -6,6 +6,7 @@ a segment is one run at every level, and its median is found by following the ha
 
 import dataclasses
 import math
+from functools import partial
 from typing import ClassVar, NamedTuple, Self
 
 import jax
@@ -57,8 +58,8 @@ def _running_sums(values: Array) -> Wide:
     return jax.tree.map(lambda part: jnp.pad(part.T, ((0, 0), (1, 0))), sums)
 
 
-def _sum_over(sums: Wide, span: Span) -> Array:
-    high, low = (take(part, span.stop) - take(part, span.first) for part in sums)
+def _sum_over(sums: Wide, depth: Array, span: Span) -> Array:
+    high, low = (take(part, (depth, span.stop)) - take(part, (depth, span.first)) for part in sums)
     return high + low
 
 
@@ -100,14 +101,16 @@ class _Descent(NamedTuple):
     cost: Array  # of the points that have left, about the pivot
 
 
-def _descend(state: _Descent, level: _Halving) -> tuple[_Descent, None]:
-    lower = Span(*(take(level.num_lower, end) for end in state.span))
-    upper = Span(*(level.num_lower[-1] + end - before for end, before in zip(state.span, lower)))
+def _descend(levels: _Halving, depth: Array, state: _Descent) -> _Descent:
+    # Under `vmap`, a scan over the levels would transpose all of them for each query.
+    lower = Span(*(take(levels.num_lower, (depth, end)) for end in state.span))
+    all_lower = take(levels.num_lower, (depth, levels.num_lower.shape[1] - 1))
+    upper = Span(*(all_lower + end - before for end, before in zip(state.span, lower)))
     has_upper = upper.stop > upper.first
-    if level.weights is None:
+    if levels.weights is None:
         lower_weight = (lower.stop - lower.first).astype(state.weight.dtype)
     else:
-        lower_weight = jnp.where(has_upper, _sum_over(level.weights, lower), state.weight)
+        lower_weight = jnp.where(has_upper, _sum_over(levels.weights, depth, lower), state.weight)
     upper_weight = state.weight - lower_weight
     goes_lower = (lower.stop > lower.first) & (~has_upper | (state.balance + lower_weight >= upper_weight))
 
@@ -116,14 +119,16 @@ def _descend(state: _Descent, level: _Halving) -> tuple[_Descent, None]:
 
     leaving = choose(upper, lower)
     # A pivot with points on both sides is within the segment's range, so moving there costs no digits.
-    pivot = jnp.where(leaving.stop > leaving.first, take(level.pivot, state.span.first), state.pivot)
+    pivot = jnp.where(
+        leaving.stop > leaving.first, take(levels.pivot, (depth, state.span.first)), state.pivot
+    )
     return _Descent(
         span=choose(lower, upper),
         weight=jnp.where(goes_lower, lower_weight, upper_weight),
         balance=state.balance + jnp.where(goes_lower, -upper_weight, lower_weight),
         pivot=pivot,
-        cost=state.cost + state.balance * (pivot - state.pivot) + _sum_over(level.distances, leaving),
-    ), None
+        cost=state.cost + state.balance * (pivot - state.pivot) + _sum_over(levels.distances, depth, leaving),
+    )
 
 
 class RangeStats(NamedTuple):
@@ -171,6 +176,7 @@ class L1(NeedsWholeSeries, Mergeable):
         first, stop = stats.span
         zeros = jnp.zeros_like(stats.weight)
         start = _Descent(Span(first, jnp.maximum(stop, first + 1)), stats.weight, zeros, zeros, zeros)
-        end, _ = lax.scan(_descend, start, self.matrix.levels)
+        levels = self.matrix.levels
+        end = lax.fori_loop(0, len(levels.pivot), partial(_descend, levels), start)
         median = take(self.matrix.last_order, end.span.first)
         return end.cost + end.balance * (median - end.pivot)

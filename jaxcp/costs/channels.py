@@ -16,9 +16,9 @@ from jaxcp.base.pytrees import static
 from jaxcp.base.types import Number
 from jaxcp.costs.base import Cost, Mergeable, Part, Points
 from jaxcp.costs.counts import Bernoulli, Poisson
-from jaxcp.costs.gaussian import Mean, Rank, weighted_mean
+from jaxcp.costs.gaussian import Mean, Rank
 from jaxcp.costs.kernel import Kernel
-from jaxcp.costs.levels import Level
+from jaxcp.costs.levels import Level, weighted_mean
 from jaxcp.costs.names import as_cost
 from jaxcp.costs.parts import added
 
@@ -101,9 +101,9 @@ class Channels(Mergeable):
 
     def _baseline(self, points: Points) -> _Baseline:
         def of_channel(points: Points) -> tuple[Level, Array]:
-            mean = weighted_mean(points._replace(x=self.cost.of_points(points).mean.value))
+            mean = weighted_mean(self.cost.of_points(points).mean.value, points.weight)
             usual = scales.typical_weight(points.x, points.weight)
-            noise = jnp.nan_to_num(scales.noise_variance(points.x)[0]) * usual
+            noise = jnp.nan_to_num(scales.noise_of(points.x).variance) * usual
             return mean, self.cost.root_of_unit(jnp.sqrt(jax.lax.stop_gradient(noise)), usual, 1) ** 2
 
         mean, unit = jax.vmap(of_channel, (_EACH_SERIES,))(points)

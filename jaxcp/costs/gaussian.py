@@ -13,7 +13,7 @@ from jaxcp.base import checks
 from jaxcp.base.special import log
 from jaxcp.base.types import FROM_DATA, Number
 from jaxcp.costs.base import Mergeable, Part, Points
-from jaxcp.costs.levels import Level, contrast_weight, shares
+from jaxcp.costs.levels import Level, contrast_weight, less_weighted_mean, shares
 
 _VARIANCE_FLOOR = 1e-3  # of the noise's variance
 _QUIET_VARIANCE_FLOOR = 0.03  # of the variance of the quietest few points, which understates the noise's
@@ -128,7 +128,7 @@ class MeanVariance(Mean):
 
 
 def _default_floor(y: Array) -> Array:
-    overall = _VARIANCE_FLOOR * scales.noise_variance(y)[0]
+    overall = _VARIANCE_FLOOR * scales.noise_of(y).variance
     quietest = _QUIET_VARIANCE_FLOOR * scales.quietest_variance(y)
     return revised(jnp.minimum(overall, quietest), "the least variance")
 
@@ -147,8 +147,7 @@ class Variance(MeanVariance):
 
     def prepared_with(self, points: Points) -> tuple[Self, Array]:
         cost, y = super().prepared_with(points)
-        mean = weighted_mean(points)
-        return cost, (y - mean.anchor) - mean.offset
+        return cost, less_weighted_mean(y, points.weight)
 
     def of_points(self, points: Points) -> MeanStats:
         return MeanStats(Level.of(jnp.zeros_like(points.x)), points.weight * points.x**2)
@@ -158,13 +157,3 @@ class Variance(MeanVariance):
         return MeanStats(Level.of(jnp.zeros_like(squares)), squares)
 
     gain = MeanVariance.gain
-
-
-def weighted_mean(points: Points) -> Level:
-    """Of one whole series on one channel."""
-    is_observed = jnp.isfinite(points.x)
-    weight = jnp.where(is_observed, points.weight, 0)
-    share = weight / jnp.where(is_observed.any(), weight.sum(), 1)
-    x = jnp.where(is_observed, points.x, 0)
-    anchor = jnp.sum(share * x)
-    return Level(anchor, jnp.sum(share * (x - anchor)))

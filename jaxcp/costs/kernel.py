@@ -1,13 +1,16 @@
 """The kernel cost of Arlot, Celisse and Harchaoui (2019), which sees any change of distribution."""
 
 import dataclasses
-from typing import ClassVar, NoReturn, Self
+from functools import partial
+from typing import ClassVar, NamedTuple, NoReturn, Self
 
+import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp import scales
-from jaxcp.backend.vectors import sum_over_channels
+from jaxcp.backend.loops import sum_of_terms
+from jaxcp.backend.vectors import channel_groups, sum_over_channels
 from jaxcp.base import checks
 from jaxcp.base.special import exp_of_negative
 from jaxcp.base.types import FROM_DATA, Number
@@ -62,22 +65,40 @@ class Kernel(Cost):
 
     def distance(self, x: Array, other: Array) -> Array:
         """Half the squared distance in the feature space, between points with channels first."""
-        return 1 - exp_of_negative(-self.gamma * sum_over_channels((x - other) ** 2))
+        return self.distance_at(sum_over_channels((x - other) ** 2))
+
+    def distance_at(self, squares: Array) -> Array:
+        """The same, from their squared distance."""
+        return 1 - exp_of_negative(-self.gamma * squares)
 
     def distances_back(self, points: Points, first: Array) -> Array:
         """Each point's weighted distances to the earlier points from `first[n, lanes]` on."""
         x, n = jnp.atleast_2d(points.x), len(first)
         weight = jnp.broadcast_to(points.weight, n)
         num_earlier = jnp.arange(n, dtype="int32")[:, None] - first
-        padded = [jnp.concatenate([values, values], -1) for values in (x, weight)]
+        channels, weights = jax.tree.map(partial(jnp.tile, reps=2), (channel_groups(x), weight))
+        lagged, zeros = _Lagged(self, channels, weights, num_earlier), jnp.zeros_like(x, shape=first.shape)
+        return weight[:, None] * sum_of_terms(_distances_at_lag, zeros, num_earlier.max(), n, lagged)
 
-        def add_lag(lag: Array, totals: Array) -> Array:
-            earlier, its_weight = (lax.dynamic_slice_in_dim(values, n - lag, n, -1) for values in padded)
-            terms = its_weight * self.distance(x, earlier)
-            return totals + jnp.where(lag <= num_earlier, terms[:, None], 0)
 
-        zeros = jnp.zeros_like(x, shape=first.shape)
-        return weight[:, None] * lax.fori_loop(1, num_earlier.max() + 1, add_lag, zeros)
+class _Lagged(NamedTuple):
+    """A series twice over, so that each lag of it is one slice."""
+
+    cost: Kernel
+    channels: list[Array]
+    weights: Array
+    num_earlier: Array  # [n, lanes]: the points of each point's segment before it
+
+
+def _distances_at_lag(index: Array, series: _Lagged) -> Array:
+    n, lag = len(series.num_earlier), index + 1
+
+    def earlier(values: Array) -> Array:
+        return lax.dynamic_slice_in_dim(values, n - lag, n, -1, allow_negative_indices=False)
+
+    squares = sum(sum_over_channels((group[:, :n] - earlier(group)) ** 2) for group in series.channels)
+    terms = earlier(series.weights) * series.cost.distance_at(jnp.asarray(squares))
+    return jnp.where(lag <= series.num_earlier, terms[:, None], 0)
 
 
 class PairTotals(Mergeable):
@@ -96,7 +117,9 @@ def _median_heuristic(y: Array) -> Array:
     size = jnp.sum((y == y).all(0), dtype="int32")
     index = jnp.arange(min(y.shape[-1], _SAMPLED_POINTS), dtype="int32")
     spacing = jnp.maximum(size / _SAMPLED_POINTS, 1)
-    sample = lax.stop_gradient(y[:, (index * spacing).astype("int32")])
+    sample = y[:, (index * spacing).astype("int32")]
+    is_observed, sample = (sample == sample).all(0), jnp.where(sample == sample, sample, 0)
     squares = ((sample[:, :, None] - sample[:, None]) ** 2).sum(0)
-    squares = jnp.where((index[:, None] < index) & (squares > 0), squares, jnp.nan)
-    return 1 / scales.median(squares.ravel())
+    is_pair = (index[:, None] < index) & is_observed[:, None] & is_observed & (squares > 0)
+    typical = scales.median(jnp.where(is_pair, squares, jnp.nan).ravel())
+    return jnp.where(typical > 0, 1 / jnp.where(typical > 0, typical, 1), jnp.nan)

@@ -46,3 +46,19 @@ def shares(earlier: Part, later: Part) -> tuple[Array, Array]:
 def contrast_weight(earlier: Part, later: Part) -> Array:
     """The precision of the difference between two parts' means."""
     return earlier.weight * (later.weight / (earlier.weight + later.weight))
+
+
+def weighted_mean(x: Array, weights: Array) -> Level:
+    """Of the finite values along the last axis."""
+    is_observed = jnp.isfinite(x)
+    x, weights = jnp.where(is_observed, x, 0), jnp.where(is_observed, weights, 0)
+    total = weights.sum(-1, keepdims=True)
+    share = weights / jnp.where(total > 0, total, 1)
+    anchor = jnp.sum(share * x, -1)
+    return Level(anchor, jnp.sum(share * (x - anchor[..., None]), -1))
+
+
+def less_weighted_mean(x: Array, weights: Array) -> Array:
+    """Each value's distance from that."""
+    mean = weighted_mean(x, weights)
+    return (x - mean.anchor[..., None]) - mean.offset[..., None]

@@ -111,7 +111,7 @@ class Covariance(NeedsWholeSeries, Mergeable):
         cost, y = self.prepared(points.x)
         ridge = self.ridge
         if ridge is None:
-            noise = jax.vmap(scales.noise_variance)(y)[0]
+            noise = jax.vmap(scales.noise_of)(y).variance
             # A constant channel costs the same under any segmentation, whatever its ridge.
             ridge = jnp.where(
                 noise > 0, _RIDGE * scales.typical_weight(points.x, points.weight) * jnp.nan_to_num(noise), 1

@@ -3,14 +3,14 @@
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.backend.vectors import plain_sum
 from jaxcp.base import checks, precision
 from jaxcp.detection.evidence import HIGHEST_PHI, any_change
@@ -55,12 +55,12 @@ def change_test(
     """
     series = precision.centred(y).values
     check_resampling(series, num_resamples, alpha)
-    program = Program(("change_test", num_resamples), lambda n: _STEPS_A_RESAMPLED_POINT * num_resamples)
+    work = Work(("change_test", num_resamples), lambda n: _STEPS_A_RESAMPLED_POINT * num_resamples)
     test = partial(_change_test, key=checks.as_key(key), num_resamples=num_resamples)
-    return in_rounded_shape(program, test, series, series.shape[:-1], alpha)
+    return in_rounded_shape(work, test, series, series.shape[:-1], alpha)
 
 
-@partial(jax.jit, static_argnames="num_resamples")
+@partial(program, static=("num_resamples",))
 def _change_test(y: Array, alpha: Array, key: Array, num_resamples: int) -> ChangeTest:
     found = resampled_statistics(key, with_room(y), num_resamples, _fit_null, _draw, _statistic)
     is_judged = found.varies & ((y == y).sum(-1) >= FEWEST_POINTS)

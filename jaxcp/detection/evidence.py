@@ -8,10 +8,10 @@ from jaxcp.backend.cpu.sequential import Sequential
 from jaxcp.backend.loops import long_scan, tight_scan
 from jaxcp.backend.reductions import SUM
 from jaxcp.masks import trace_back
-from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums
+from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums, stages_for
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 from jaxcp.single.ar1 import TINY, best_step, centred, gain_under_ar1, inside
-from jaxcp.single.split import Search
+from jaxcp.single.search import Search
 
 CHANGE_PENALTY = 2.5  # times log(n)
 HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
@@ -52,9 +52,11 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
         return trace_back(size, starts_by_stop(level, _MIN_SIZE))
 
     def by_sums(penalty: Array) -> Array:
+        stages = stages_for(len(penalty), len(z))
+
         def column(pair: tuple[Array, Array]) -> Array:
             sums, own_penalty = pair
-            changes, _ = by_prefix_sums(Summed(sums, size, 0), own_penalty, len(z), _MIN_SIZE, None)
+            changes, _ = by_prefix_sums(Summed(sums, size, 0), own_penalty, len(z), stages, _MIN_SIZE, None)
             return changes[0]
 
         sums = Sequential.scores(lambda value: (value,), lambda _, total: total, padded_for_sums(z))

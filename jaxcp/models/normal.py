@@ -83,20 +83,26 @@ class GaussianModel(Model):
         """The distance from `mu0`, in units of the root of `variance`."""
         return jnp.clip((x - self.mu0) * lax.rsqrt(variance), -_FARTHEST, _FARTHEST)
 
-    def with_noise_from(self, x: Array) -> Self:
-        """The model with its noise's prior set, if that was left as None."""
+    @property
+    def _lacks_noise(self) -> bool:
+        return bool({"beta0", "variance"} & set(self.unset()))
+
+    def with_noise(self, noise: scales.Noise) -> Self:
+        """The model with its noise's prior set."""
         raise NotImplementedError
 
     def with_defaults(self, x: Array, covariates: Array) -> Self:
-        mu0 = scales.spread(x).median if self.mu0 is None else self.mu0
-        model = dataclasses.replace(self.with_noise_from(x), mu0=mu0)
+        noise = scales.noise_of(x) if self._lacks_noise else None
+        model = self if noise is None else self.with_noise(noise)
+        if self.mu0 is None:
+            model = dataclasses.replace(model, mu0=scales.median(x) if noise is None else noise.median)
         if model.kappa0 is not None:  # type: ignore[attr-defined]
             return model
         return dataclasses.replace(model, kappa0=revised(1 / model._variance_of_levels(x), "kappa0"))  # type: ignore[call-arg]
 
     def with_weighted_defaults(self, x: Array, covariates: Array, weights: Array) -> Self:
         model = self.with_defaults(x, covariates)
-        if not {"beta0", "variance"} & set(self.unset()):
+        if not self._lacks_noise:
             return model
         # The series shows the noise of a point of typical weight, so the weights' unit changes no answer.
         return model.for_weights_of(scales.typical_weight(x, weights), self)
@@ -173,10 +179,8 @@ class Normal(GaussianModel):
     def sd(self) -> Array:
         return jnp.sqrt(self.beta0 / self.alpha0)
 
-    def with_noise_from(self, x: Array) -> Self:
-        if self.beta0 is not None:
-            return self
-        variance, rounding = scales.noise_variance(x)
+    def with_noise(self, noise: scales.Noise) -> Self:
+        variance, rounding, _ = noise
         # A NaN factor would reach the gradient of alpha0, which other series share.
         beta0 = jnp.where(variance > 0, self.alpha0 * jnp.nan_to_num(variance), jnp.nan)
         return dataclasses.replace(self, beta0=beta0, rounding=jnp.maximum(self.rounding, rounding))
@@ -225,9 +229,8 @@ class KnownVariance(GaussianModel):
     def sd(self) -> Array:
         return jnp.sqrt(self.variance)
 
-    def with_noise_from(self, x: Array) -> Self:
-        variance = scales.noise_variance(x)[0] if self.variance is None else self.variance
-        return dataclasses.replace(self, variance=variance)
+    def with_noise(self, noise: scales.Noise) -> Self:
+        return dataclasses.replace(self, variance=noise.variance)
 
     def tabulate(self, count: Array) -> Weights:
         return Weights.of(self.kappa0 + count, 1.0, -0.5 * (jnp.log(self.variance) + math.log(2 * math.pi)))

@@ -12,7 +12,7 @@ from jax import Array
 from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks
 from jaxcp.base.pytrees import Pytree
 from jaxcp.base.types import Number, Numbers, Shape
@@ -173,15 +173,16 @@ def run(
     if not isinstance(detector, Detector):
         raise ValueError(f"detector must be an online detector, such as online.cusum(); got {detector!r}")
     points = _as_points(detector, checks.series_of_numbers(xs, "xs"), has_time=True)
-    covariates = None if covariates is None else checks.as_covariates(covariates)
+    if covariates is not None:
+        covariates = checks.as_floats(checks.as_covariates(covariates), "covariates")
     n = points.shape[-1]
     if weights is not None:
         weights = _checked_weights(detector, weights, (*points.shape[: -1 - len(detector.point_shape)], n))
     if covariates is not None and covariates.shape[-1] != n:
         raise ValueError(f"covariates must have shape [..., p, {n}], got {covariates.shape}")
-    program = Program(type(detector), lambda n: _STEPS_A_POINT, timed=("infos",))
+    work = Work(type(detector), lambda n: _STEPS_A_POINT, timed=("infos",))
     run_block = partial(stream.run_block, num_points=n, detector=detector, state=state)
-    ran = in_rounded_shape(program, run_block, stream.Block(points, covariates, weights), None)
+    ran = in_rounded_shape(work, run_block, stream.Block(points, covariates, weights), None)
     return ran.state, ran.infos
 
 

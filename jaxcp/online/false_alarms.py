@@ -5,10 +5,10 @@ import math
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.snapshots import Reader
 from jaxcp.base import checks
@@ -110,7 +110,7 @@ def _simulate_round(
     return state, _Round(blocks.num_alarms.sum(), blocks.num_invalid.sum(), blocks.peaks.ravel())
 
 
-@partial(jax.jit, static_argnames=("mean_time", "num_alarms"))
+@partial(program, static=("mean_time", "num_alarms"))
 def _calibrate(
     key: Array, detector: Detector, noise: Traceable, mean_time: float, num_alarms: int
 ) -> Calibration:

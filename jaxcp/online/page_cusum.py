@@ -10,7 +10,7 @@ from jaxcp.base.types import Number
 from jaxcp.online.detector import Detector, Info
 from jaxcp.online.level import Evidence, LevelDetector, stronger
 from jaxcp.online.stream import Point
-from jaxcp.single.split import Direction
+from jaxcp.single.search import Direction
 
 
 class CusumSide(NamedTuple):

@@ -10,6 +10,7 @@ from jaxtyping import PyTree
 
 from jaxcp import scales
 from jaxcp.backend.batching import map_streams, on_flat_batch, sharded_like
+from jaxcp.backend.compiling import program
 from jaxcp.backend.loops import long_scan, spare_steps
 from jaxcp.base import checks
 from jaxcp.base.arrays import at_least
@@ -83,8 +84,8 @@ def run_point(detector: "Detector", state: State, point: Block) -> tuple[State, 
     return state, jax.tree.map(lambda leaf: leaf[..., 0], infos)
 
 
-@jax.jit
-def run_block(block: Block, num_points: Array, detector: "Detector", state: State | None) -> Ran:
+@program
+def run_block(block: Block, num_points: Array | int, detector: "Detector", state: State | None) -> Ran:
     """Check the shapes, and run each stream. The clock counts only the first `num_points`; the rest are missing."""
     xs, covariates, weights = block
     point_shape, num_covariates = detector.point_shape, detector.num_covariates

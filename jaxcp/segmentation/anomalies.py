@@ -10,8 +10,9 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs, scales
 from jaxcp.backend.batching import map_series, on_flat_batch, sharded_like
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks, limits, precision
 from jaxcp.costs.series import Costed, Series, pack_for_cost
 from jaxcp.masks import trace_back
@@ -19,7 +20,7 @@ from jaxcp.segmentation.means import means_and_weights
 from jaxcp.segmentation.offers import Rules
 from jaxcp.segmentation.partitioning import check_length, laid_out, partitions
 
-_PROGRAM = Program("anomalies", lambda n: 500, timed=("in_stretch", "is_point", "is_start"))
+_WORK = Work("anomalies", lambda n: 500, timed=("in_stretch", "is_point", "is_start"))
 _FEWEST_POINTS = 5
 _FARTHEST = 1e15  # in noise sds; the square must fit a float32
 
@@ -109,13 +110,13 @@ def anomalies(
         checks.Rule(f"at least min_size = {min_size}", lambda size: size >= min_size).check(max_size=max_size)
     if baseline is not None and level is not None:
         options = options._replace(baseline=precision.added(baseline, -level))  # type: ignore[arg-type]
-    return in_rounded_shape(_PROGRAM, partial(_anomalies, min_size=min_size), y, y.shape[:-1], options)
+    return in_rounded_shape(_WORK, partial(_anomalies, min_size=min_size), y, y.shape[:-1], options)
 
 
 _RULES = checks.NON_NEGATIVE, checks.NON_NEGATIVE, checks.COUNT, checks.FINITE, checks.POSITIVE
 
 
-@partial(jax.jit, static_argnames="min_size")
+@partial(program, static=("min_size",))
 def _anomalies(y: Array, options: _Options, min_size: int) -> Anomalies:
     def for_each_series(option: Array) -> Array:
         return sharded_like(y, y.ndim - 1, jnp.broadcast_to(option, y.shape[:-1]).astype(y.dtype))

@@ -7,12 +7,13 @@ from jax import Array
 from jaxtyping import ArrayLike, Bool, Float
 
 from jaxcp.backend.batching import on_flat_batch, sharded_like
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks
 from jaxcp.costs.series import Series
 
-_PROGRAM = Program("segment_means", lambda n: 10, timed=True)
+_WORK = Work("segment_means", lambda n: 10, timed=True)
 
 
 @entry_point
@@ -39,11 +40,11 @@ def segment_means(
         )
     checks.check_per_series(y.shape[:-1], is_change=jax.ShapeDtypeStruct(mask.shape[:-1], bool))
     return in_rounded_shape(
-        _PROGRAM, _segment_means, (Series(y, checks.as_weights(weights, y.shape)), mask), None
+        _WORK, _segment_means, (Series(y, checks.as_weights(weights, y.shape)), mask), None
     )
 
 
-@jax.jit
+@program
 def _segment_means(arrays: tuple[Series, Array]) -> Array:
     series, shape = arrays[0].broadcast(None), arrays[0].y.shape
     y = series.observed()

@@ -17,6 +17,7 @@ from jaxcp.backend import tuning
 from jaxcp.backend.loops import entry, loop_nest, with_entry
 from jaxcp.base.arrays import filled, take
 from jaxcp.base.special import Wide
+from jaxcp.costs import Channels, Cost
 from jaxcp.costs.series import Costed
 from jaxcp.segmentation.awake import Awake
 from jaxcp.segmentation.blocks import BlockCosts, Stops, block_costs, in_blocks
@@ -53,10 +54,10 @@ def laid_out(series: Costed) -> BlockCosts:
     return block_costs(series.cost, series.points, tuning.SEARCH_BLOCK)
 
 
-def can_sleep(series: Costed) -> bool:
+def can_sleep(cost: Cost) -> bool:
     """Whether the cost allows the faster way with earlier starts."""
-    slack = series.cost.most_raised_by_split
-    return series.cost.of_one_channel.merges and isinstance(slack, float) and slack == 0
+    own, is_sparse = cost.of_one_channel, isinstance(cost, Channels) and cost.sparse
+    return own.merges and own.split_never_raises and not is_sparse
 
 
 def partitions(
@@ -124,7 +125,7 @@ def partitions(
 
     blank = Offers.none(costs.blocks.singles.count)
     zero = Wide(*(filled(series.y, 0) for _ in Wide._fields))
-    earlier = Sleeping.none(costs) if can_sleep(series) else Awake.none(costs)
+    earlier = Sleeping.none(costs) if can_sleep(series.cost) else Awake.none(costs)
     nothing = Partitions(blank.total, blank.start, blank.start < 0)
     start = _Progress(filled(series.y, 0, (), "int32"), earlier, zero, zero, nothing)
     end = loop_nest(partial(lax.while_loop, goes_on, take_block))(start)

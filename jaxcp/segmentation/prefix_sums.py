@@ -19,6 +19,7 @@ from jaxcp.base.arrays import at, suffix_sums
 
 _STOPS_A_STAGE = 100  # later starts have fewer stops, but each narrower loop must be compiled
 _MOST_STAGES = 4
+_PAIRS_WORTH_STAGING = 2**18
 _STARTS_A_STEP = 4
 _ROUNDINGS = 8
 
@@ -44,18 +45,25 @@ def summed(y: Array, size: Array) -> Summed:
     return Summed(sums, size, _ROUNDINGS * jnp.finfo(y.dtype).eps * magnitude)
 
 
+def stages_for(num_series: int, n: int) -> int:
+    """Into how many loops, each narrower than the last, to split the starts."""
+    if num_series * n * n < _PAIRS_WORTH_STAGING:
+        return 1
+    return min(max(n // _STOPS_A_STAGE, 1), _MOST_STAGES)
+
+
 def by_prefix_sums(
-    series: Summed, penalty: Array, n: int, min_size: int, counts: range | None
+    series: Summed, penalty: Array, n: int, stages: int, min_size: int, counts: range | None
 ) -> tuple[Array, Array]:
     """The changes, for the penalty or for each of `counts`; and whether another segmentation comes too close."""
     time = jnp.arange(len(series.sums), dtype="int32")
     nothing = jnp.where(time == 0, jnp.zeros_like(series.sums), jnp.inf)
 
     def level(below: Array, _: None) -> tuple[Array, Array]:
-        return _entries(series.sums, nothing + jnp.inf, penalty, n, min_size, below), below
+        return _entries(series.sums, nothing + jnp.inf, penalty, n, stages, min_size, below), below
 
     if counts is None:
-        entries = _entries(series.sums, nothing - penalty, penalty, n, min_size)[None]
+        entries = _entries(series.sums, nothing - penalty, penalty, n, stages, min_size)[None]
     else:
         top, lower = lax.scan(level, nothing, length=counts[-1])
         entries = jnp.concatenate([lower, top[None]])
@@ -79,7 +87,7 @@ def by_prefix_sums(
 
 
 def _entries(
-    sums: Array, best: Array, penalty: Array, n: int, min_size: int, below: Array | None = None
+    sums: Array, best: Array, penalty: Array, n: int, stages: int, min_size: int, below: Array | None = None
 ) -> Array:
     """For each start, the least cost of the points before it, less their sum of squares, plus the penalty.
 
@@ -88,7 +96,6 @@ def _entries(
     width = 8 * math.ceil((n + 1) / 8)
     lengths = jnp.arange(-width, width, dtype="int32").astype(sums.dtype)
     inverses = jnp.where(lengths >= min_size, 1 / lengths, jnp.nan)  # NaN loses every comparison
-    stages = min(max(n // _STOPS_A_STAGE, 1), _MOST_STAGES)
     settled: list[Array] = []
     best, beyond = best[:width], best[width:]
     for first, last in itertools.pairwise(8 * round(width * k / stages / 8) for k in range(stages + 1)):

@@ -16,7 +16,7 @@ from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
 from jaxcp.backend.batching import map_series
-from jaxcp.backend.loops import loop_nest
+from jaxcp.backend.loops import in_whole_blocks, loop_nest
 from jaxcp.backend.platforms import Choose
 from jaxcp.backend.vectors import whole_vectors
 from jaxcp.base import limits
@@ -26,7 +26,7 @@ from jaxcp.costs.series import Costed
 from jaxcp.masks import trace_back
 from jaxcp.segmentation.offers import Rules
 from jaxcp.segmentation.partitioning import laid_out, partitions
-from jaxcp.segmentation.prefix_sums import by_prefix_sums, summed
+from jaxcp.segmentation.prefix_sums import by_prefix_sums, stages_for, summed
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 
 _SLOTS = 64  # for functional pruning. Noise needs about 2 log(n), and fewer would not vectorise
@@ -70,7 +70,8 @@ def for_the_mean(
         if n > tuning.LONGEST_BY_PREFIX_SUMS:
             return loop_nest(partial(lax.map, pruned))(rows)
         y, size, penalty = rows
-        each = partial(lax.map, lambda row: by_prefix_sums(row[0], row[1], n, min_size, counts))
+        stages = stages_for(len(y), n)
+        each = partial(lax.map, lambda row: by_prefix_sums(row[0], row[1], n, stages, min_size, counts))
         return loop_nest(each)((jax.vmap(summed)(y, size), penalty))
 
     def on_gpu(rows: PyTree) -> Found:
@@ -120,10 +121,11 @@ def in_blocks(series: Costed, penalty: Array, min_size: int, counts: range | Non
 
 def _pruned(row: PyTree, min_size: int, counts: range | None, slots: int = _SLOTS) -> Found:
     """The changes of `y[n]` or of columns `y[n, lanes]`, and whether each outgrew the slots."""
-    y, size, penalty = row
+    (y, size, penalty), n = row, len(row[0])
+    y = in_whole_blocks(y)
     level, overflowed = pruned_level(y, size, min_size, slots, penalty + (jnp.inf if counts else 0))
     if counts is None:
-        return trace_back(size, starts_by_stop(level, min_size))[None], overflowed
+        return trace_back(size, starts_by_stop(level, min_size))[None, :n], overflowed
 
     def add_change(below: PyTree, _: None) -> tuple[PyTree, tuple[Array, Array]]:
         level, overflowed = pruned_level(y, size, min_size, slots, penalty, below)
@@ -132,7 +134,7 @@ def _pruned(row: PyTree, min_size: int, counts: range | None, slots: int = _SLOT
     starts, overflows = lax.scan(add_change, level, length=counts[-1])[1]
     starts = jnp.concatenate([jnp.zeros_like(level.start)[None], starts])
     by_count = partial(_by_count, counts=counts)
-    return (by_count if y.ndim == 1 else jax.vmap(by_count, -1, -1))(size, starts), overflows.any(0)
+    return (by_count if y.ndim == 1 else jax.vmap(by_count, -1, -1))(size, starts[:, :n]), overflows.any(0)
 
 
 def _by_count(size: Array, starts: Array, counts: range) -> Array:

@@ -17,9 +17,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend.cpu.fusion import recomputed
 from jaxcp.backend.loops import long_scan
 from jaxcp.backend.vectors import fold_max, fold_min
+from jaxcp.base.arrays import filled
 from jaxcp.base.special import Wide, compensated_add
 
 
@@ -55,12 +55,6 @@ def lookahead(y: Array, min_size: int) -> tuple[Array, Array]:
     return lax.fori_loop(1, min_size, add, (jnp.zeros_like(y), jnp.zeros_like(y)))
 
 
-def _placed(index: Array, slot: Array, newcomer: Array, kept: Array) -> Array:
-    if kept.ndim == 1:
-        return lax.dynamic_update_index_in_dim(kept, newcomer, slot, 0, allow_negative_indices=False)
-    return recomputed(jnp.where(index == slot, newcomer, kept))
-
-
 def pruned_level(
     y: Array, size: Array, min_size: int, slots: int, penalty: Array, below: Level | None = None
 ) -> tuple[Level, Array]:
@@ -77,8 +71,9 @@ def pruned_level(
 
     def step(carry: tuple, point: tuple) -> tuple[tuple, Level]:
         # `entries` holds the cost before each of the next starts, and `gap` the level below's total less ours.
-        old, entries, gap, overflowed = carry
-        time, previous, value, (ahead_mean, ahead_squares), lower = point
+        old, entries, gap, overflowed, time, previous = carry
+        value, ahead, lower = point
+        ahead_mean, ahead_squares = ahead or (zeros, zeros)
         length = time - old.start
         inverse = 1 / jnp.maximum(length, 1)
         error = (previous - old.mean) - old.mean_lost
@@ -90,14 +85,13 @@ def pruned_level(
         # NaN, from a candidate that the newcomer beats everywhere, fails every comparison below.
         radius = jnp.sqrt((entry_cost - cost) * inverse)
         left, right = mean - radius, mean + radius
-        low = recomputed(jnp.where(left < old.low, old.low, left))
-        high = recomputed(jnp.where(right > old.high, old.high, right))
+        low = jnp.where(left < old.low, old.low, left)
+        high = jnp.where(right > old.high, old.high, right)
         lives = (low <= high) & ((low < old.beaten_low) | (high > old.beaten_high))
-        last_mean = fold_max(jnp.where(cost == fold_min(cost), mean, -jnp.inf))
+        last_mean = fold_max(jnp.where(old.cost == fold_min(old.cost), mean, -jnp.inf))
         pivot = last_mean if lower is None else lower.mean  # where the newcomer's change buys nothing
         touches = (left <= pivot) & (pivot <= right)
         beaten = fold_min(jnp.where(touches, left, jnp.inf)), fold_max(jnp.where(touches, right, -jnp.inf))
-        cost = jnp.where(lives, cost, jnp.inf)
 
         # Each start's cost up to `min_size` points ahead, less those points' own squares.
         offset = (value - mean) - mean_lost + ahead_mean
@@ -110,16 +104,15 @@ def pruned_level(
         left_over = jnp.where(is_new_best, entry.minus(increase), best - increase)
         level = Level(start.astype("int32"), increase, Wide(ahead_squares, left_over), last_mean)
 
-        worst = fold_max(cost)
-        slot = fold_min(jnp.where(cost == worst, index, slots))
-        overflowed |= (worst < jnp.inf) & (time > 0) & (time + min_size <= size)  # spare steps have time 0
+        # Like the pivot, the slot comes from the step before, so that it need not wait for this one's costs.
+        slot = fold_min(jnp.where(old.cost < jnp.inf, slots, index))
+        overflowed |= (slot == slots) & (time + min_size <= size)
         newcomer = _Candidates(
             entry.minus(increase), time, value, zeros, zeros - jnp.inf, zeros + jnp.inf, *beaten
         )
-        kept = _Candidates(
-            cost - increase, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high
-        )
-        new = jax.tree.map(partial(_placed, index, slot), newcomer, kept)
+        kept_cost = jnp.where(lives, cost - increase, jnp.inf)
+        kept = _Candidates(kept_cost, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high)
+        new = jax.tree.map(partial(jnp.where, index == slot), newcomer, kept)
 
         if lower is None:
             following = Wide(ahead_squares, left_over + penalty)
@@ -130,18 +123,13 @@ def pruned_level(
         entries = jax.tree.map(
             lambda earlier, last: jnp.concatenate([earlier, last[None]]), waiting, following
         )
-        return (new, entries, gap, overflowed), level
+        return (new, entries, gap, overflowed, time + 1, value), level
 
     no_candidates = _Candidates._make(blank for _ in _Candidates._fields)._replace(cost=blank + jnp.inf)
-    start = no_candidates, Wide(entries, jnp.zeros_like(entries)), Wide(zeros, zeros), zeros > 0
-    points = (
-        jnp.arange(len(y), dtype="int32").astype(y.dtype),
-        jnp.roll(y, 1, 0),
-        y,
-        lookahead(y, min_size),
-        below,
-    )
-    carry, level = long_scan(step, start, points)
+    waiting, first_time = Wide(entries, jnp.zeros_like(entries)), filled(y, 0)
+    start = no_candidates, waiting, Wide(zeros, zeros), zeros > 0, first_time, zeros
+    ahead = lookahead(y, min_size) if min_size > 1 else None
+    carry, level = long_scan(step, start, (y, ahead, below))
     return level, carry[3]
 
 

@@ -17,10 +17,11 @@ from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxcp import costs
 from jaxcp.backend.batching import in_search_chunks, on_flat_batch, sharded_like
+from jaxcp.backend.compiling import is_outermost, program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.loops import loop_nest
 from jaxcp.backend.platforms import Choose, by_platform
-from jaxcp.backend.shapes import Program, in_rounded_shape, is_traced
+from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks, limits
 from jaxcp.base.gaps import unpack_rows
 from jaxcp.costs.running import running_costs
@@ -34,7 +35,7 @@ from jaxcp.costs.series import (
     pack_for_cost,
 )
 from jaxcp.segmentation import programs
-from jaxcp.segmentation.partitioning import check_length
+from jaxcp.segmentation.partitioning import can_sleep, check_length
 from jaxcp.segmentation.seeded import seeded
 
 _STEPS_A_PRUNED_POINT = 150
@@ -201,8 +202,7 @@ def _fewest_pairs(cost: costs.Cost, n: int, task: _Task) -> float:
     if not own.split_never_raises:
         return n
     # With a count, PELT's rule drops few starts, so it takes bounds that put them to sleep.
-    can_sleep = own.merges and not (isinstance(cost, costs.Channels) and cost.sparse)
-    return max(_PAIRS_A_POINT, task.min_size) if can_sleep or task.counts is None else n / 2
+    return max(_PAIRS_A_POINT, task.min_size) if can_sleep(cost) or task.counts is None else n / 2
 
 
 class _Solution(NamedTuple):
@@ -222,24 +222,20 @@ def _solve(series: Series, cost: costs.Cost, penalty: ArrayLike | None, task: _T
             return num_levels * _PAIRS_A_POINT * cost.steps_a_segment(*series.sizes(cost))
 
         name = "segment", type(cost), task.min_size, task.counts
-        program = Program(name, steps_a_point, timed=("is_change",), extension=cost)
+        work = Work(name, steps_a_point, timed=("is_change",), extension=cost)
         compiled = partial(_segment, cost=cost, task=part)
-        return in_rounded_shape(program, compiled, series, series.roundable_batch(cost), penalty)
+        return in_rounded_shape(work, compiled, series, series.roundable_batch(cost), penalty)
 
-    def solve_alone(second_way: programs.Way) -> _Solution:
+    if not is_outermost():
+        return solve(series, task)
+    if y.ndim == 1 and task.second_way:
         first_way = task._replace(second_way=None)
         solution = solve(series, first_way)
-        if is_traced(solution):  # the series is a constant inside a transformation
-            return solve(series, task)
-        return (
-            solve(series, first_way._replace(search=second_way.for_each))
-            if _any(solution.gave_up)
-            else solution
-        )
-
-    is_alone = y.ndim == 1 and not is_traced((series, penalty))
-    solution = solve_alone(task.second_way) if is_alone and task.second_way else solve(series, task)
-    if y.dtype == np.float64 or is_traced(solution) or not _any(solution.needs_float64):
+        if _any(solution.gave_up):
+            solution = solve(series, first_way._replace(search=task.second_way.for_each))
+    else:
+        solution = solve(series, task)
+    if y.dtype == np.float64 or not _any(solution.needs_float64):
         return solution
     with jax.enable_x64():
         solution = solve(series._replace(y=y.astype(np.float64)), task)
@@ -269,7 +265,7 @@ def _towers(totals: Array, added: Array, penalties: Array, factor: float) -> Arr
     return (votes.sum(-1) > 0) & (bar > penalties[:, None] / _POINTS_A_PENALTY)
 
 
-@partial(jax.jit, static_argnames="task")
+@partial(program, static=("task",))
 def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _Task) -> _Solution:
     search, min_size, counts, is_path, second_way = task
     y = given.y

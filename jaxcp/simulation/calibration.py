@@ -87,7 +87,7 @@ def calibrate(
     key, size, reader = checks.as_key(key), min(block_size(n), num_samples), Reader()
     nulls = reader.snapshot(_Nulls(statistic, noise, size, n), key, np.zeros((), "int32"))
     source = Traceable.of((nulls, size))
-    if nulls.fingerprint.has_tracers or devices.is_inside_a_transformation(key, source, alpha):
+    if devices.is_inside_a_transformation():
         mesh = None if mesh is None else devices.flat_mesh(mesh)
         return _upper_quantile(_nulls_at_once(key, source, num_samples, mesh), alpha)
     return _upper_quantile(

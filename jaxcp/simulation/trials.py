@@ -1,7 +1,6 @@
 """Draw the series of a comparison, and run its detectors on them."""
 
 from collections.abc import Callable
-from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +9,7 @@ from jax.sharding import Mesh
 from jaxtyping import PyTree
 
 from jaxcp.backend import devices
+from jaxcp.backend.sharing import sharing_work
 from jaxcp.backend.snapshots import Snapshot
 from jaxcp.base.callables import HostKey, Traceable
 from jaxcp.base.pytrees import Pytree
@@ -82,5 +82,8 @@ def _detect_block(
     time = jnp.arange(noise.shape[-1])
     y = noise + jnp.where(time < n, jnp.where(time >= onset, shift, 0), jnp.nan).astype(noise.dtype)
 
-    outcomes = [jax.vmap(partial(verdict, key))(y) for verdict in detectors.value]
-    return jax.tree.map(lambda *columns: jnp.stack(columns, -1), *outcomes)
+    def judge(series: Array) -> list[dict[str, Array]]:
+        with sharing_work():
+            return [verdict(key, series) for verdict in detectors.value]
+
+    return jax.tree.map(lambda *columns: jnp.stack(columns, -1), *jax.vmap(judge)(y))

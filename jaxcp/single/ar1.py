@@ -8,7 +8,7 @@ from jax import Array
 
 from jaxcp.backend.schedules import best_of_columns
 from jaxcp.backend.vectors import plain_sum
-from jaxcp.single.split import Search
+from jaxcp.single.search import Search
 
 _LEAST_UNEXPLAINED = 1e-6  # of the sum of squares; a perfect fit must not have an infinite likelihood
 _TIE_SLACK = 1 - 1e-6

@@ -8,17 +8,18 @@ from jax import Array
 from jaxtyping import ArrayLike, Float
 
 from jaxcp import costs
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks
-from jaxcp.costs import Points
-from jaxcp.costs.gaussian import weighted_mean
+from jaxcp.costs.levels import less_weighted_mean
 from jaxcp.costs.series import Series, check_kernel_work, checked_series
 from jaxcp.single.ar1 import best_step, centred, gain_under_ar1, inside
 from jaxcp.single.resampling import STEPS_A_RESAMPLED_POINT, check_resampling, resampled_statistics, with_room
+from jaxcp.single.search import Direction, Search
 from jaxcp.single.sieve import Sieve, fit_sieve, resample
 from jaxcp.single.significance import Significance, significance
-from jaxcp.single.split import Direction, Search, scaled_split
+from jaxcp.single.split import scaled_split
 
 _HIGHEST_PHI = 0.98
 
@@ -49,14 +50,14 @@ def bootstrap_test(
     search = Search.checked(min_size, window, direction, cost, series)
     check_resampling(series.y, num_resamples, alpha)
     check_kernel_work(series, cost, num_resamples, "lower num_resamples")
-    program = Program(
+    work = Work(
         ("bootstrap_test", num_resamples), lambda n: STEPS_A_RESAMPLED_POINT * num_resamples, extension=cost
     )
     test = partial(_bootstrap_test, key=checks.as_key(key), search=search, num_resamples=num_resamples)
-    return in_rounded_shape(program, test, series, series.roundable_batch(None), alpha)
+    return in_rounded_shape(work, test, series, series.roundable_batch(None), alpha)
 
 
-@partial(jax.jit, static_argnames="num_resamples")
+@partial(program, static=("num_resamples",))
 def _bootstrap_test(
     series: Series, alpha: Array, key: Array, search: Search, num_resamples: int
 ) -> Significance:
@@ -65,10 +66,7 @@ def _bootstrap_test(
     if weights is not None:
         # The noise is stationary once each point is on its own scale.
         weights = jnp.where(jnp.isfinite(y), weights, 1)
-        mean = jnp.vectorize(lambda x, w: weighted_mean(Points(x, w, x, x)), signature="(n),(n)->(),()")(
-            y, weights
-        )
-        y = ((y - mean[0][..., None]) - mean[1][..., None]) * jnp.sqrt(weights)
+        y = less_weighted_mean(y, weights) * jnp.sqrt(weights)
     found = resampled_statistics(key, y, num_resamples, _fit_null, resample, _one_change, search, weights)
     return significance(split.location, found.observed, found.p_value, alpha, split.valid)
 

@@ -13,9 +13,11 @@ from jaxtyping import ArrayLike, Float
 from jaxcp import scales
 from jaxcp.backend.arithmetic import share_of
 from jaxcp.backend.batching import in_cached_chunks, in_chunks, on_flat_batch
+from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.schedules import Schedule, with_schedule
-from jaxcp.backend.shapes import Program, in_rounded_shape
+from jaxcp.backend.shapes import Work, in_rounded_shape
+from jaxcp.backend.sharing import program_of_shared_steps, shared_step
 from jaxcp.backend.snapshots import Reader
 from jaxcp.base import checks, limits, precision
 from jaxcp.base.arrays import at_least, counter_type, filled, take
@@ -24,11 +26,12 @@ from jaxcp.base.gaps import Gaps
 from jaxcp.base.pytrees import Pytree, static
 from jaxcp.costs import Cost
 from jaxcp.costs.series import Series, batch_shape_of, check_kernel_work, checked_series
+from jaxcp.single.mean_gains import best_gain
 from jaxcp.single.permutation_grid import PermutationGrid, permutation_grid
+from jaxcp.single.search import STEPS_A_COSTED_POINT, Direction, Search
 from jaxcp.single.significance import Significance, significance
-from jaxcp.single.split import Direction, Search, best_gain, scaled_split
+from jaxcp.single.split import scaled_split
 
-_STEPS_A_COSTED_POINT = 20
 # How many float spacings the rounding of a statistic may reach: some for each point, up to a limit.
 _SPACINGS_A_POINT, _FEWEST_SPACINGS, _MOST_SPACINGS = 4, 128, 16_384
 
@@ -78,7 +81,7 @@ def permutation_test(
     search = Search.checked(min_size, window, direction, cost, series)
     check_kernel_work(series, cost, num_permutations, "lower num_permutations, or use bic")
     is_plain = statistic is None and search.cost is None
-    steps_a_point = 1 if is_plain else max(_STEPS_A_COSTED_POINT, cost.steps_a_segment(*series.sizes(cost)))
+    steps_a_point = 1 if is_plain else max(STEPS_A_COSTED_POINT, cost.steps_a_segment(*series.sizes(cost)))
     steps = steps_a_point * num_permutations * y.shape[-1]
     limits.check_work("y", y.shape, steps, "lower num_permutations, or use bic")
     series = jax.tree.map(partial(at_least, 1), series)
@@ -86,10 +89,8 @@ def permutation_test(
     shuffling = _Shuffling(key, y.shape[-1], num_permutations)
     if statistic is None:
         test = partial(_test_mean if is_plain else _test_cost, search=search, shuffling=shuffling)
-        program = Program(
-            (test.func, num_permutations), lambda n: steps_a_point * num_permutations, extension=cost
-        )
-        return in_rounded_shape(program, test, series, series.roundable_batch(cost), alpha)
+        work = Work((test.func, num_permutations), lambda n: steps_a_point * num_permutations, extension=cost)
+        return in_rounded_shape(work, test, series, series.roundable_batch(cost), alpha)
     checks.check_callable("of a series", statistic=statistic)
     if window is not None or direction != "both" or search.cost is not None:
         raise ValueError(
@@ -128,20 +129,26 @@ class _Tested(NamedTuple):
     bar: Array
 
 
-@jax.jit
+@program_of_shared_steps
 def _test_mean(series: Series, alpha: Array, search: Search, shuffling: _Shuffling) -> Significance:
-    y = series.y
-    moments, gain, location = best_gain(y, search)
+    moments, gain, location = best_gain(series.y, search)
     valid = moments.varies & search.is_possible(moments.size)
-    gain = jnp.where(valid, gain, 0)
+    p_value = _p_value_of_gain(series.y, moments, gain, search, shuffling)
+    return significance(
+        location, jnp.where(valid, gain, 0) * moments.span * moments.span, p_value, alpha, valid
+    )
 
+
+@shared_step
+def _p_value_of_gain(
+    y: Array, moments: scales.Moments, gain: Array, search: Search, shuffling: _Shuffling
+) -> Array:
     def count(rows: _Tested, shared: tuple[_Shuffling, Search]) -> Array:
         shuffling, search = shared
         return with_schedule(_count_gains, rows, shuffling.grid(y.shape[-1]), search)
 
     tested = _Tested(y, moments, shuffling.lowered_for_ties(gain, y))
-    p_value = shuffling.p_value(on_flat_batch(count, y.shape[:-1], tested, (shuffling, search)), y)
-    return significance(location, gain * moments.span * moments.span, p_value, alpha, valid)
+    return shuffling.p_value(on_flat_batch(count, y.shape[:-1], tested, (shuffling, search)), y)
 
 
 def _count_gains(schedule: Schedule, rows: _Tested, grid: PermutationGrid, search: Search) -> Array:
@@ -182,17 +189,17 @@ def _largest_gain(
     return schedule.best_reordered(terms, gain, centred, order)
 
 
-@jax.jit
+@program
 def _test_statistic(
-    y: Array, statistic: Traceable, search: Search, alpha: Array, shuffling: _Shuffling
+    y: Array, statistic: Traceable, search: Search, alpha: ArrayLike, shuffling: _Shuffling
 ) -> Significance:
     observed, p_value = _rank_among_shuffles(y, statistic.value, shuffling)
     moments = scales.moments(y)
     valid = moments.varies & search.is_possible(moments.size) & ~jnp.isnan(observed)
-    return significance(jnp.int32(-1), observed, p_value, alpha, valid)
+    return significance(jnp.int32(-1), observed, p_value, jnp.asarray(alpha), valid)
 
 
-@jax.jit
+@program
 def _test_cost(series: Series, alpha: Array, search: Search, shuffling: _Shuffling) -> Significance:
     # A regression's residuals grow when its lags are shuffled, so its gain counts in their units.
     is_scaled = search.cost is not None and search.cost.of_one_channel.takes_covariates

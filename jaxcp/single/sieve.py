@@ -9,7 +9,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.backend.loops import precomputed, tight_scan
+from jaxcp.backend.loops import loop_nest, tight_scan
 from jaxcp.backend.vectors import plain_sum
 from jaxcp.base.arrays import take
 from jaxcp.single.ar1 import TINY, centred
@@ -94,7 +94,8 @@ def resample(sieve: Sieve, uniform: Array, spikes: Array | None = None) -> Array
         return (value, *past[:-1]), value
 
     surprises = sieve.shocks if spikes is None else sieve.shocks + spikes
-    picks = precomputed(pick, uniform, sieve.size, jnp.argmax(jnp.abs(surprises)).astype("int32"))
+    # In a loop of their own, since they would not vectorise inside the gather.
+    picks = loop_nest(pick)(uniform, sieve.size, jnp.argmax(jnp.abs(surprises)).astype("int32"))
     shocks = take(sieve.shocks, picks)
     _, series = tight_scan(autoregress, (jnp.zeros_like(shocks[0]),) * _ORDER, shocks)
     series, picks = series[BURN_IN:], picks[BURN_IN:]

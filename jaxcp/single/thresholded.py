@@ -2,19 +2,20 @@
 
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float
 
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.sharing import program_of_shared_steps
 from jaxcp.backend.snapshots import revised
 from jaxcp.base import checks
 from jaxcp.costs import Channels, Cost
 from jaxcp.costs.base import check_unit_is_declared
 from jaxcp.costs.series import Series, batch_shape_of, checked_series
 from jaxcp.single.allowance import allowance, sparse_allowance
-from jaxcp.single.split import Direction, Search, Split, on_unit_scales, scaled_split
+from jaxcp.single.search import Direction, Search
+from jaxcp.single.split import Split, on_unit_scales, scaled_split
 
 
 class Detection(NamedTuple):
@@ -111,7 +112,7 @@ def _check_shapes(batch_shape: tuple[int, ...], threshold: ArrayLike | None, **o
     checks.check_per_series(batch_shape, threshold=threshold, **options)
 
 
-@jax.jit
+@program_of_shared_steps
 def _bic(series: Series, c: Array, threshold: Array | None, search: Search) -> Detection:
     split = _best(series, search, "sd")
     if threshold is None:
@@ -120,7 +121,7 @@ def _bic(series: Series, c: Array, threshold: Array | None, search: Search) -> D
     return _decide(split, threshold, checks.POSITIVE.holds(c))
 
 
-@jax.jit
+@program_of_shared_steps
 def _robin(series: Series, k: Array, lam: Array, threshold: Array | None, search: Search) -> Detection:
     split = _best(series, search, "mad")
     if threshold is None:

@@ -53,16 +53,18 @@ def _four(mad_constant: float = MAD_TO_SD) -> dict[str, Detector]:
     }
 
 
-def _permutation(key: Array, y: Array, *, alpha: Array, sd_power: Array) -> Significance:
-    return permutation_test(key, y / jnp.nanstd(y) ** sd_power, num_permutations=99, alpha=alpha)
+def _permutation(key: Array, y: Array, *, alpha: Array) -> Significance:
+    return permutation_test(key, y, num_permutations=99, alpha=alpha)
 
 
-def _permutation_tests(sd_power: float = 0.0) -> Detectors:
+def _permutation_divided_by_sd(key: Array, y: Array) -> Significance:
+    return permutation_test(key, y / jnp.nanstd(y), num_permutations=99)
+
+
+def _permutation_tests() -> Detectors:
     # At B = 99, p < 0.05 is p <= 0.04.
     levels = {"permutation": 0.05, "permutation_published_rule": 0.04}
-    return {
-        name: uncalibrated(Partial(_permutation, alpha=a, sd_power=sd_power)) for name, a in levels.items()
-    }
+    return {name: uncalibrated(Partial(_permutation, alpha=level)) for name, level in levels.items()}
 
 
 def _at_defaults(detectors: Mapping[str, Detector]) -> Detectors:
@@ -200,10 +202,8 @@ class Experiments:
 
     def permutation_power(self) -> Tables:
         rows = self._compare(_permutation_tests(), THREE_NOISES, (50, 1000), reps=3000).rows
-        divided = self._compare(_permutation_tests(sd_power=1.0), THREE_NOISES, [50], reps=3000).rows
-        rows += [
-            row | {"detector": "permutation_divided_by_sd"} for row in select(divided, detector="permutation")
-        ]
+        divided = {"permutation_divided_by_sd": uncalibrated(_permutation_divided_by_sd)}
+        rows += self._compare(divided, THREE_NOISES, [50], reps=3000).rows
         rows += select(self._main.rows, detector="bic", n=(50, 1000))
         return {"permutation_power": _by_cell(rows)}
 

@@ -7,16 +7,19 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
+from jax.typing import DTypeLike
 from jaxtyping import ArrayLike, Float, Int, Integer, PyTree
 
 from jaxcp.backend.batching import map_series, on_flat_batch, sharded_like
-from jaxcp.backend.compiling import run_large_program
+from jaxcp.backend.compiling import is_outermost, program, run_sprawling
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.shapes import Work, in_rounded_batch
 from jaxcp.backend.shuffles import permutations
 from jaxcp.backend.snapshots import revised
 from jaxcp.base import checks, precision
 from jaxcp.base.arrays import at_least, varying_like
 from jaxcp.base.random import random_words, unit_interval
+from jaxcp.base.types import Shape
 from jaxcp.waves.absences import absences
 from jaxcp.waves.cells import CellTest, Draws, search_cells, time_can_reach
 from jaxcp.waves.geo_shocks import Cells
@@ -31,6 +34,7 @@ Null = Literal["auto", "relabel", "time"]
 
 FEWEST_PERIODS = 4
 MOST_PERIODS = 1000
+_FEWEST_GEOS = 2
 _CELLS_SHARE = 0.9  # of alpha; single geos need little, since a shock that moves a total is far out
 _HEADROOM = 0.9  # a test's smallest p-value must be under this share of its level, or it would seldom reject
 _ABSENCES_SHARE = 0.25  # of the geos' level, where absences are tested
@@ -92,9 +96,19 @@ def wave_test(
     if null == "auto" and not any(isinstance(value, jax.core.Tracer) for value in (labels, alpha, y)):
         null = _known_choice(np.asarray(y), np.asarray(labels), num_cells or 0, float(alpha))  # type: ignore[arg-type]
     waves = _Wave(y, origin, *_checked_history(history, y.shape), labels)  # type: ignore[arg-type]
-    arguments = checks.as_key(key), waves, alpha, max_breaks or num_cells
+    key, draws = checks.as_key(key), None
+    if is_outermost():  # apart from the rest, which may be compiled for a quick start
+        draws = _draws(
+            key, _shared_design(labels), (num_permutations, num_cells or 0, *y.shape[-2:]), y.dtype
+        )
     static = {"num_cells": num_cells, "num_permutations": num_permutations, "null": null, "absent": absent}
-    return run_large_program(_wave_test, *arguments, num_points=y.size, **static)
+
+    def test(waves: _Wave) -> WaveTest:
+        arguments = key, draws, waves, alpha, max_breaks or num_cells
+        return run_sprawling(_wave_test, *arguments, num_points=waves.y.size, **static)
+
+    own_ndims = jax.tree.map(lambda _: 2, waves)._replace(cell=1)
+    return in_rounded_batch(Work("wave_test", lambda n: num_permutations), test, waves, own_ndims)
 
 
 class _Wave(NamedTuple):
@@ -140,8 +154,23 @@ def _known_choice(y: np.ndarray, cell: np.ndarray, num_cells: int, alpha: float)
     return "relabel" if floor < _HEADROOM * alpha else "time"
 
 
+@partial(program, static=("shape", "dtype"))
+def _draws(key: Array, cell: Array | None, shape: Shape, dtype: DTypeLike) -> Draws:
+    """`shape` is (permutations, cells, geos, periods), and `cell` the design if all waves share it."""
+    count, num_cells = shape[:2]
+    num_geos, num_periods = max(shape[2], _FEWEST_GEOS), max(shape[3], FEWEST_PERIODS)
+    geo_orders = permutations(key, count, num_geos)
+    bits, _ = random_words(key, (count, num_cells, num_periods), stream=1)
+    first = None
+    if cell is not None:  # the first relabellings cost more than testing a wave
+        relabelled = jnp.pad(cell.astype("int32"), (0, num_geos - len(cell)))[geo_orders]
+        first = memberships(relabelled, jnp.ones(num_geos, bool), num_cells, dtype).T
+    return Draws(geo_orders, unit_interval(bits).astype(dtype), first)
+
+
 def _wave_test(
     key: Array,
+    draws: Draws | None,
     waves: _Wave,
     alpha: Array,
     max_breaks: Array,
@@ -151,24 +180,19 @@ def _wave_test(
     absent: str,
 ) -> WaveTest:
     batch_shape, (num_geos, num_periods) = waves.y.shape[:-2], waves.y.shape[-2:]
-    rows, design = _padded_rows(waves)
-    dtype, (padded_geos, padded_periods) = rows.y.dtype, rows.y.shape[-2:]
+    rows, dtype = _padded_rows(waves), waves.y.dtype
 
     def run(rows: _Wave, shared: PyTree) -> WaveTest:
-        key, design, alpha, max_breaks = shared
-        geo_orders = permutations(key, num_permutations, padded_geos)
-        bits, _ = random_words(key, (num_permutations, num_cells, padded_periods), stream=1)
-        everyone = jnp.ones(padded_geos, bool)
-        # Waves of one design share their first relabellings, which cost more than testing a wave.
-        first = None if design is None else memberships(design[geo_orders], everyone, num_cells, dtype).T
-        draws = varying_like(rows.y, Draws(geo_orders, unit_interval(bits).astype(dtype), first))
+        key, draws, design, alpha, max_breaks = shared
+        if draws is None:
+            draws = _draws(key, design, (num_permutations, num_cells, num_geos, num_periods), dtype)
+        draws = varying_like(rows.y, draws)
         one = partial(_one_wave, draws=draws, alpha=alpha, max_breaks=max_breaks, null=null, absent=absent)
-        return map_series(
-            one, rows, points_each=num_permutations * num_cells * padded_geos, has_own_loops=True
-        )
+        points_each = num_permutations * num_cells * rows.y.shape[-2]
+        return map_series(one, rows, points_each=points_each, has_own_loops=True)
 
     level = revised(jnp.asarray(alpha, dtype), "the wave guard's two checks")
-    found = on_flat_batch(run, batch_shape, rows, (key, design, level, max_breaks))
+    found = on_flat_batch(run, batch_shape, rows, (key, draws, _shared_design(waves.cell), level, max_breaks))
     return found._replace(
         is_contaminated=found.is_contaminated[..., :num_periods],
         deviation=found.deviation[..., :num_periods],
@@ -181,9 +205,13 @@ def _wave_test(
     )
 
 
-def _padded_rows(waves: _Wave) -> tuple[_Wave, Array | None]:
-    """Every array with the batch's axes, and large enough to compute on; and the design, if it is shared."""
-    batch_shape, spare_geos = waves.y.shape[:-2], max(2 - waves.y.shape[-2], 0)
+def _shared_design(cell: PyTree) -> Array | None:
+    return cell if cell.ndim == 1 else None
+
+
+def _padded_rows(waves: _Wave) -> _Wave:
+    """Every array with the batch's axes, and large enough to compute on."""
+    batch_shape, spare_geos = waves.y.shape[:-2], max(_FEWEST_GEOS - waves.y.shape[-2], 0)
 
     def padded(values: Array | None, fewest_periods: int) -> PyTree:
         if values is None:
@@ -193,14 +221,13 @@ def _padded_rows(waves: _Wave) -> tuple[_Wave, Array | None]:
         return at_least(fewest_periods, sharded_like(waves.y, len(batch_shape), values))
 
     cell = jnp.pad(waves.cell.astype("int32"), [(0, 0)] * (waves.cell.ndim - 1) + [(0, spare_geos)])
-    rows = _Wave(
+    return _Wave(
         y=padded(waves.y, FEWEST_PERIODS),
         origin=padded(waves.origin, 1),
         history=padded(waves.history, FEWEST_PERIODS),
         history_origin=padded(waves.history_origin, 1),
         cell=sharded_like(waves.y, len(batch_shape), jnp.broadcast_to(cell, batch_shape + cell.shape[-1:])),
     )
-    return rows, cell if cell.ndim == 1 else None
 
 
 def _one_wave(row: _Wave, draws: Draws, alpha: Array, max_breaks: Array, null: str, absent: str) -> WaveTest:

@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
+from jax.typing import DTypeLike
 
 from jaxcp.waves.regression import product
 from jaxcp.waves.residuals import Residuals, masked_mean
@@ -21,7 +22,7 @@ def smallest_p_value(sizes: Array) -> Array:
     return jnp.where(sizes > 0, alike * jnp.exp(-log_choices), 0).max()
 
 
-def memberships(cell: Array, is_active: Array, num_cells: int, dtype: jnp.dtype) -> Array:
+def memberships(cell: Array, is_active: Array, num_cells: int, dtype: DTypeLike) -> Array:
     """`[..., cells, geos]`, scaled so that a cell's sum over centred geos has unit variance."""
     members = ((cell[..., None, :] == jnp.arange(num_cells)[:, None]) & is_active).astype(dtype)
     size = members.sum(-1, keepdims=True)

@@ -5,6 +5,7 @@ loops, by wrapping them in a call with a tag. This puts that tag on larger ones.
 """
 
 from collections.abc import Callable, Iterator
+from itertools import compress
 from typing import Any, TypeVar
 
 import jax
@@ -12,7 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import ClosedJaxpr, Jaxpr, JaxprEqn, Primitive, jaxpr_as_fun
 from jax.extend.mlir import ir
-from jax.interpreters import ad, batching, mlir
+from jax.interpreters import ad, batching, mlir, partial_eval
 from jaxtyping import PyTree
 
 Result = TypeVar("Result")
@@ -58,13 +59,16 @@ def as_small_call(function: Callable[..., Result]) -> Callable[..., Result]:
 
     def tagged(*args: PyTree) -> Result:
         traced, shapes = jax.make_jaxpr(function, return_shape=True)(*args)
-        num_constants = len(traced.consts)
+        # XLA can't look into the call, so it would work out even the inputs that nothing uses.
+        every_result = [True] * len(traced.out_avals)
+        jaxpr, uses_constant, uses_argument = partial_eval.dce_jaxpr_consts(traced.jaxpr, every_result)
+        constants = list(compress(traced.consts, uses_constant))
 
         def body(inputs: list[Array]) -> list[Array]:
-            return jaxpr_as_fun(ClosedJaxpr(traced.jaxpr, inputs[:num_constants]))(*inputs[num_constants:])
+            return jaxpr_as_fun(ClosedJaxpr(jaxpr, inputs[: len(constants)]))(*inputs[len(constants) :])
 
-        inputs = [*traced.consts, *jax.tree.leaves(args)]
-        is_emittable = all(map(_is_emittable, _equations(traced.jaxpr)))
+        inputs = [*constants, *compress(jax.tree.leaves(args), uses_argument)]
+        is_emittable = all(map(_is_emittable, _equations(jaxpr)))
         results = _tagged_call(body, inputs) if is_emittable else body(inputs)
         return jax.tree.unflatten(jax.tree.structure(shapes), results)
 

@@ -1,0 +1,78 @@
+"""What each single change gains under any cost, from its running statistics."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp import scales
+from jaxcp.backend.batching import in_search_chunks, on_flat_batch
+from jaxcp.backend.loops import loop_nest
+from jaxcp.backend.sharing import shared_step
+from jaxcp.backend.vectors import argmin_of_columns
+from jaxcp.base import checks
+from jaxcp.base.arrays import suffix_sums
+from jaxcp.costs import Mean
+from jaxcp.costs.levels import less_weighted_mean
+from jaxcp.costs.running import running_costs
+from jaxcp.costs.series import (
+    Costed,
+    Series,
+    batch_shape_of,
+    pack_for_cost,
+)
+from jaxcp.single.search import Search
+
+
+class Gains(NamedTuple):
+    """Of one series under a cost."""
+
+    gains: Array
+    best: Array
+    location: Array
+    size: Array
+    whole_cost: Array
+    typical_weight: Array
+
+
+def _costs_on_each_side(series: Costed) -> tuple[Array, Array]:
+    """Of the points up to each one, and of those from it on."""
+    time = jnp.arange(series.y.shape[-1])
+    before = running_costs(series.cost, series.points, time == 0)
+    return before, running_costs(series.cost, series.points, time >= series.gaps.size - 1, reverse=True)
+
+
+def _gains_of_one(series: Costed, cost_before: Array, cost_after: Array, search: Search) -> Gains:
+    points, size, time = series.points, series.gaps.size, jnp.arange(series.y.shape[-1])
+    gains = cost_after[0] - jnp.roll(cost_before, 1) - cost_after
+
+    if search.direction != "both":
+        weights = jnp.where(time < size, points.weight, 0)
+        surplus = suffix_sums(weights * less_weighted_mean(points.x, weights))
+        gains = jnp.where(surplus > 0 if search.direction == "up" else surplus < 0, gains, 0)
+    num_after = size - time
+    most_after = jnp.minimum(size, search.window) - search.min_size
+    allowed = (num_after >= search.min_size) & (num_after <= most_after)
+    gains = series.gaps.unpack(jnp.where(allowed, gains, -jnp.inf), -jnp.inf)
+    is_judged = series.valid & checks.COUNT.holds(search.min_size) & ~jnp.isnan(gains).any()
+    location = argmin_of_columns(-lax.stop_gradient(gains))
+    gains = jnp.where(is_judged, gains, jnp.nan)
+    typical_weight = scales.typical_weight(jnp.where(time < size, points.x, jnp.nan), points.weight)
+    return Gains(gains, gains[location], location, size, cost_after[0], typical_weight)
+
+
+@shared_step
+def cost_gains(series: Series, search: Search) -> Gains:
+    """Of each series of a batch."""
+
+    def each(rows: Series, search: Search) -> Gains:
+        packed = pack_for_cost(rows, search.cost or Mean())
+        sides = loop_nest(jax.vmap(_costs_on_each_side))(packed)
+        return jax.vmap(_gains_of_one, (0, 0, 0, None))(packed, *sides, search)
+
+    def in_chunks(rows: Series, search: Search) -> Gains:
+        return in_search_chunks(lambda _, chunk: each(chunk, search), rows, series.y.shape[-1])
+
+    batch_shape = batch_shape_of(series.y, search.cost)
+    return on_flat_batch(in_chunks, batch_shape, series.broadcast(search.cost), search, differentiable=each)

@@ -13,7 +13,7 @@ from jaxcp.backend.batching import map_series, on_flat_batch
 from jaxcp.backend.vectors import fold_sum, whole_vectors
 from jaxcp.base.arrays import merge_leading_axes, num_rows
 from jaxcp.bayes.problem import Problem
-from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Known, Runs, Step, advance, log_sum_exp
+from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Known, Runs, Step, advance
 from jaxcp.bayes.request import num_slots
 
 Result = TypeVar("Result")
@@ -58,7 +58,6 @@ def filter_series(
     *,
     cap: int | None = None,
     num_stages: int = 1,
-    total: Callable[[Array], Array] = log_sum_exp,
     scan: Callable[..., PyTree] = lax.scan,
 ) -> Result:
     """`record(time, the runs after it, the step)` at every time, stacked.
@@ -81,7 +80,7 @@ def filter_series(
         narrow = prior.narrowed(width)
 
         def step(runs: Runs, point: Point) -> tuple[Runs, Result]:
-            runs, seen = advance(narrow, runs, point.x, point.known, capped=cap is not None, total=total)
+            runs, seen = advance(narrow, runs, point.x, point.known, capped=cap is not None)
             return runs, record(point.time, runs, seen)
 
         return scan(step, resized(runs, width), jax.tree.map(lambda leaf: leaf[start:stop], points(problem)))

@@ -139,24 +139,37 @@ def _trace_back(problem: Problem, lengths: Array) -> Array:
     return trace_back(problem.gaps.size, jnp.arange(len(lengths), dtype="int32") - lengths)
 
 
-def _change_probabilities(problem: Problem, *, keeps_all: bool) -> tuple[Array, Array]:
-    """Pass the posterior backwards. Unless it `keeps_all`, it keeps a state every √n steps and recomputes the rest."""
+class _Forward(NamedTuple):
+    """The filter, and beside it each run's log mass along its most probable segmentation."""
+
+    runs: Runs
+    log_likeliest: Array
+
+
+class _Seen(NamedTuple):
+    """What the passes backwards need of a point."""
+
+    log_predictive: Array
+    likeliest_length: Array  # of a segment that stops there
+
+
+def _smoothed(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Array, Array]:
+    """The probabilities of change, the log evidence and the likeliest changes.
+
+    Unless the batch has few cells, the filter's state is kept only every √n steps, and recomputed between.
+    """
     n, last_time = problem.x.shape[-1], problem.gaps.size - 1
-    prior, start = begin(problem, num_slots(n, None))
+    prior, fresh = begin(problem, num_slots(n, None))
 
-    def filter_block(runs: Runs, block: Point) -> tuple[Runs, tuple[Array, Array]]:
-        """Also each point's log predictive, and the log chance of each run length if its segment stops there."""
-
-        def step(runs: Runs, point: Point) -> tuple[Runs, tuple[Array, Array]]:
-            runs, seen = advance(prior, runs, point.x, point.known, capped=False)
-            log_total = jnp.where(point.time == last_time, 0, runs.log_mass[0])
-            return runs, (seen.log_predictive, _log_closing(problem, point.time, seen) - log_total)
-
-        return lax.scan(step, runs, block)
-
-    def forwards(runs: Runs, block: Point) -> tuple[Runs, tuple[Runs, Array]]:
-        after, (log_predictive, _) = filter_block(runs, block)
-        return after, (runs, log_predictive)
+    def step(state: _Forward, point: Point) -> tuple[_Forward, tuple[_Seen, Array]]:
+        """Also the log chance of each run length, if the point's segment stops there."""
+        take_in = partial(advance, prior, x=point.x, known=point.known, capped=False)
+        runs, of_all = take_in(state.runs)
+        likeliest, of_likeliest = take_in(state.runs._replace(log_mass=state.log_likeliest), total=fold_max)
+        seen = _Seen(of_all.log_predictive, first_argmax(_log_closing(problem, point.time, of_likeliest)))
+        log_total = jnp.where(point.time == last_time, 0, runs.log_mass[0])
+        log_closing = _log_closing(problem, point.time, of_all) - log_total
+        return _Forward(runs, likeliest.log_mass), (seen, log_closing)
 
     def step_back(later: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
         # `later[r]` is the probability that the next point joins a run of r points.
@@ -166,35 +179,35 @@ def _change_probabilities(problem: Problem, *, keeps_all: bool) -> tuple[Array, 
         now = goes_on + stops_here * exp_of_negative(jnp.minimum(log_closing, 0))
         return now, now[0]
 
-    def backwards(later: Array, saved: tuple[Runs, Point]) -> tuple[Array, Array]:
-        runs, block = saved
-        _, (_, log_closing) = filter_block(runs, block)
+    def block_forwards(state: _Forward, block: Point) -> tuple[_Forward, PyTree]:
+        after, (seen, _) = lax.scan(step, state, block)
+        return after, (state, seen)
+
+    def block_backwards(later: Array, saved: tuple[_Forward, Point]) -> tuple[Array, Array]:
+        state, block = saved
+        _, (_, log_closing) = lax.scan(step, state, block)
         return lax.scan(step_back, later, (block.time, log_closing), reverse=True)
 
-    series, nothing_later = points(problem), jnp.zeros_like(start.log_mass)
-    if keeps_all:
-        _, (log_predictive, log_closing) = filter_block(start, series)
+    series, start, nothing_later = (
+        points(problem),
+        _Forward(fresh, fresh.log_mass),
+        jnp.zeros_like(fresh.log_mass),
+    )
+    if num_cells <= _MOST_CELLS_KEPT:
+        seen, log_closing = lax.scan(step, start, series)[1]
         _, starts_here = lax.scan(step_back, nothing_later, (series.time, log_closing), reverse=True)
     else:
         blocks = in_square_blocks(series)
         blocks = blocks._replace(time=jnp.arange(blocks.time.size, dtype="int32").reshape(blocks.time.shape))
-        _, saved = lax.scan(forwards, start, blocks)
-        states, log_predictive = saved
-        _, starts_here = lax.scan(backwards, nothing_later, (states, blocks), reverse=True)
-    change_prob = jnp.where(jnp.arange(n) > 0, jnp.minimum(starts_here.ravel()[:n], 1), 0)
-    return change_prob, observed_sum(problem, log_predictive.ravel())
+        states, seen = lax.scan(block_forwards, start, blocks)[1]
+        _, starts_here = lax.scan(block_backwards, nothing_later, (states, blocks), reverse=True)
+    starts_here, log_predictive, lengths = (values.ravel()[:n] for values in (starts_here, *seen))
+    change_prob = jnp.where(jnp.arange(n) > 0, jnp.minimum(starts_here, 1), 0)
+    return change_prob, observed_sum(problem, log_predictive), _trace_back(problem, lengths)
 
 
 def _posterior(inputs: Inputs) -> ChangepointPosterior:
     n = inputs.x.shape[-1]
-
-    def smooth(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Array, Array]:
-        def likeliest_length(time: Array, _: Runs, step: Step) -> Array:
-            return first_argmax(_log_closing(problem, time, step))
-
-        lengths = filter_series(problem, likeliest_length, total=fold_max)
-        change_prob, evidence = _change_probabilities(problem, keeps_all=num_cells <= _MOST_CELLS_KEPT)
-        return change_prob, evidence, _trace_back(problem, lengths)
 
     def report(
         problem: Problem, change_prob: Array, evidence: Array, is_change: Array
@@ -208,7 +221,9 @@ def _posterior(inputs: Inputs) -> ChangepointPosterior:
         )
 
     problems = jax.vmap(prepare)(inputs)
-    return jax.vmap(report)(problems, *for_each_problem(smooth, problems, differentiable=jax.vmap(smooth)))
+    return jax.vmap(report)(
+        problems, *for_each_problem(_smoothed, problems, differentiable=jax.vmap(_smoothed))
+    )
 
 
 def _sample(inputs: Inputs) -> SegmentationDraw:

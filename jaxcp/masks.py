@@ -3,7 +3,7 @@
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.backend.loops import long_scan
+from jaxcp.backend.loops import elementwise_scan
 from jaxcp.base.arrays import filled
 
 
@@ -17,5 +17,7 @@ def trace_back(size: Array, starts: Array) -> Array:
         return (time - 1, start), (time == start) & (time > 0) & (time < size)
 
     last_time = filled(starts, len(starts) - 1, (), "int32")
-    _, is_change = long_scan(step_back, (last_time, size + jnp.zeros_like(starts[0])), starts, reverse=True)
+    _, is_change = elementwise_scan(
+        step_back, (last_time, size + jnp.zeros_like(starts[0])), starts, reverse=True
+    )
     return is_change

@@ -168,6 +168,25 @@ def _median_kernel(schedule: Schedule, y: Array, _: object = ()) -> Array:
     return jnp.where(jnp.isfinite(high - low), sum(_median(schedule, y, count, low, high)), jnp.nan)
 
 
+def _spread_by_sorting(y: Array) -> Spread:
+    ordered, count = jnp.sort(y, stable=False), jnp.sum(y == y, dtype="int32")
+    rank, finite = jnp.maximum((count + 1) // 2, 1), jnp.isfinite(ordered[count - 1] - ordered[0])
+    ranks = rank, count // 2 + 1
+    lower, upper = (ordered[each - 1] for each in ranks)
+    half_gap = (upper - lower) / 2
+
+    def kth_deviation(k: Array) -> Array:
+        """The k smallest are those of neighbours in the order, and the largest of them is at an end."""
+        first = jnp.arange((len(y) + 1) // 2 + 1, dtype="int32")
+        ends = (ordered.at[place].get(mode="clip") for place in (first, first + k - 1))
+        widest = jnp.maximum(*(jnp.abs((end - lower) - half_gap) for end in ends))
+        return jnp.min(jnp.where(first + k <= count, widest, jnp.inf))
+
+    nearer, farther = map(kth_deviation, ranks)
+    mad = MAD_TO_SD * (nearer + (farther - nearer) / 2)
+    return Spread(jnp.where(finite, lower + half_gap, jnp.nan), jnp.where(finite, mad, jnp.nan))
+
+
 def _count_and_range(schedule: Schedule, y: Array) -> tuple[Array, ...]:
     return schedule.reduce(
         lambda value: ((value == value).astype("int32"), *_for_extremes(value)),
@@ -213,8 +232,8 @@ def _median(schedule: Schedule, y: Array, count: Array, low: Array, high: Array)
 
 
 moments = shared_step(partial(run_kernel, moments_kernel))
-spread = shared_step(partial(run_kernel, spread_kernel))
-median = shared_step(partial(run_kernel, _median_kernel))
+spread = shared_step(partial(run_kernel, spread_kernel, by_sorting=_spread_by_sorting))
+median = shared_step(partial(run_kernel, _median_kernel, by_sorting=lambda y: _spread_by_sorting(y).median))
 
 
 def _of_each(scale: Callable[[Array], Array], y: ArrayLike, steps_a_point: int) -> Array:

@@ -64,6 +64,7 @@ def gpu_schedule():
     jax.clear_caches()
     with (
         mock.patch.object(jax.lax, "platform_dependent", lambda *args, default, cpu: default(*args)),
+        mock.patch("jaxcp.backend.compiling._has_only_cpus", return_value=False),
         mock.patch("jaxcp.backend.devices._is_cpu", return_value=False),
     ):
         yield

@@ -18,8 +18,9 @@ from jaxtyping import PyTree
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.entry import standard_promotion
-from jaxcp.backend.platforms import Choose, by_platform, known_cpu, known_gpu
-from jaxcp.base.arrays import filled, merge_leading_axes, num_rows
+from jaxcp.backend.platforms import by_platform, by_platform_throughout
+from jaxcp.backend.snapshots import fingerprint_of
+from jaxcp.base.arrays import at, filled, merge_leading_axes, num_rows
 from jaxcp.base.types import Shape
 
 Rows = TypeVar("Rows")
@@ -45,13 +46,13 @@ def map_series(
     Args:
         function: Of one row.
         rows: The series.
-        points_each: The size of one row's work, if the whole batch's might not fit in memory.
+        points_each: The size of one row's largest arrays, if the whole batch's might not fit in memory.
         has_own_loops: The function or its caller already marks its loops, so this one is left as it is.
     """
     function = jax.jit(function)  # traced once for both platforms
     side_by_side: Callable[[Rows], Result] = jax.vmap(function)
     if points_each is not None:
-        side_by_side = partial(lax.map, function, batch_size=max(1, tuning.GPU_CHUNK_POINTS // points_each))
+        side_by_side = partial(_side_by_side, function, points_each=points_each)
     in_turn = partial(lax.map, function)
     return by_platform(rows, cpu=in_turn if has_own_loops else fused(in_turn), gpu=side_by_side)
 
@@ -87,17 +88,54 @@ def in_chunks(function: Callable[[Rows], Result], rows: Rows, size: int) -> Resu
 
 
 def in_cached_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
-    """`in_chunks` for a user's statistic, of a size that a CPU's cache holds."""
-    return in_chunks(function, rows, max(1, tuning.CPU_STATISTIC_POINTS // points_each))
+    """`in_chunks` for a user's statistic, of a size that a CPU's cache or a GPU's memory holds."""
+    return _in_chunks_of(function, rows, points_each, tuning.CPU_STATISTIC_POINTS, tuning.GPU_TABLE_POINTS)
 
 
-def in_search_chunks(search: Callable[[Choose, Rows], Result], rows: Rows, n: int) -> Result:
-    """`search(choose, rows)` on series of `n` points: in chunks on a CPU, and all at once on a GPU."""
+def over_tables(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
+    """The same for a function that passes many times over a table of each row's `points_each` values."""
+    return _in_chunks_of(function, rows, points_each, tuning.CPU_TABLE_POINTS, tuning.GPU_TABLE_POINTS, fused)
+
+
+def _in_chunks_of(
+    function: Callable[[Rows], Result],
+    rows: Rows,
+    points_each: int,
+    on_cpu: int,
+    on_gpu: int,
+    mark: Callable[[Callable[..., Result]], Callable[..., Result]] = lambda loops: loops,
+) -> Result:
+    cpu, gpu = (
+        partial(in_chunks, function, size=max(1, points // points_each)) for points in (on_cpu, on_gpu)
+    )
+    return by_platform_throughout(rows, cpu=mark(cpu), gpu=gpu)
+
+
+def sum_over(function: Callable[[Rows], Array], cases: Rows, zeros: Array, points_each: int) -> Array:
+    """The sum of `function` over `cases`: in turn on a CPU, and on a GPU as many at once as its memory holds."""
+
+    def in_turn(cases: Rows) -> Array:
+        return lax.scan(lambda total, case: (total + function(case), None), zeros, cases)[0]
+
+    def side_by_side(cases: Rows) -> Array:
+        return _side_by_side(function, cases, points_each).sum(0, dtype=zeros.dtype)
+
+    return by_platform(cases, cpu=in_turn, gpu=side_by_side)
+
+
+def _side_by_side(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
+    total = num_rows(rows)
+    most = max(1, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
+    num_chunks = math.ceil(total / most)
+    return in_chunks(jax.vmap(function), rows, math.ceil(total / max(num_chunks, 1)))
+
+
+def in_search_chunks(search: Callable[[Rows], Result], rows: Rows, n: int) -> Result:
+    """`search` on series of `n` points: in chunks on a CPU, and all at once on a GPU."""
     size = tuning.LANES * math.ceil(tuning.CPU_SEARCH_POINTS / tuning.LANES / max(n, 1))
     if num_rows(rows) <= size:
-        return search(by_platform, rows)
-    on_cpu = partial(in_chunks, partial(search, known_cpu), size=size)
-    return by_platform(rows, cpu=on_cpu, gpu=partial(search, known_gpu))
+        return search(rows)
+    return by_platform_throughout(rows, cpu=partial(in_chunks, search, size=size), gpu=search)
 
 
 def on_flat_batch(
@@ -160,7 +198,7 @@ def _folding_vmap(function: RowFunction[Result]) -> RowFunction[Result]:
     def fold(size: int, is_mapped: PyTree, rows: PyTree, shared: PyTree) -> tuple[Result, PyTree]:
         rows_mapped, shared_mapped = is_mapped
         if any(jax.tree.leaves(shared_mapped)):
-            results = _map_in_turn(folding, size, (rows, shared), (rows_mapped, shared_mapped))
+            results = _map_with_own_options(folding, function, size, (rows, shared), is_mapped)
         else:
             rows = jax.tree.map(
                 lambda leaf, mapped: leaf if mapped else lax.broadcast(leaf, (size,)), rows, rows_mapped
@@ -173,10 +211,26 @@ def _folding_vmap(function: RowFunction[Result]) -> RowFunction[Result]:
     return folding
 
 
-def _map_in_turn(function: RowFunction[Result], size: int, arguments: PyTree, is_mapped: PyTree) -> Result:
-    def call(index: Array) -> Result:
-        return function(
-            *jax.tree.map(lambda leaf, mapped: leaf[index] if mapped else leaf, arguments, is_mapped)
-        )
+def _map_with_own_options(
+    folding: RowFunction[Result],
+    function: RowFunction[Result],
+    size: int,
+    arguments: PyTree,
+    is_mapped: PyTree,
+) -> Result:
+    """Where each call has its own key, say, so that its rows can't join the others'."""
 
-    return lax.map(call, jnp.arange(size))
+    def call(function: RowFunction[Result], index: Array) -> Result:
+        own = jax.tree.map(
+            lambda leaf, mapped: at(leaf, index) if mapped else leaf, arguments, tuple(is_mapped)
+        )
+        return function(*own)
+
+    def side_by_side(indices: Array) -> Result:
+        each = jax.jit(partial(call, function))
+        one = each.trace(jax.ShapeDtypeStruct((), indices.dtype))
+        return _side_by_side(each, indices, fingerprint_of(one.jaxpr).largest_array)
+
+    return by_platform_throughout(
+        jnp.arange(size), cpu=partial(lax.map, partial(call, folding)), gpu=side_by_side
+    )

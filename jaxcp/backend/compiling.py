@@ -9,10 +9,12 @@ from typing import ParamSpec, TypeVar
 
 import jax
 import jaxlib
+from jax.extend.backend import backends
 from jax.extend.core import get_opaque_trace_state
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
+from jaxcp.backend.platforms import known_platform
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
@@ -71,9 +73,15 @@ def _outermost(
     @functools.wraps(function)
     def traced(*args: PyTree, **kwargs: PyTree) -> Result:
         _make_room()
-        return function(*args, **kwargs)
+        with known_platform("cpu" if _has_only_cpus() else None):
+            return function(*args, **kwargs)
 
     return jax.jit(traced, static_argnames=static, compiler_options=_accepted(options))
+
+
+def _has_only_cpus() -> bool:
+    """If so, a call that runs at once is compiled for one."""
+    return set(backends()) == {"cpu"}
 
 
 def _make_room() -> None:

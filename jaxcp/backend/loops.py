@@ -7,11 +7,11 @@ from typing import NamedTuple, TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jax.custom_batching import custom_vmap
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.mapped import largest_mapped
 from jaxcp.backend.platforms import by_platform
 from jaxcp.base.arrays import at, filled, merge_leading_axes, num_rows
 
@@ -26,8 +26,9 @@ def loop_nest(function: Callable[..., Output]) -> Callable[..., Output]:
 
 
 def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Carry, Output]:
-    """`lax.scan` as a `loop_nest`."""
-    return loop_nest(partial(lax.scan, step))(carry, xs)
+    """`lax.scan` for a step that is cheap and elementwise: a `loop_nest` on a CPU, and unrolled on a GPU."""
+    on_gpu = partial(lax.scan, step, unroll=tuning.GPU_UNROLL)
+    return by_platform(carry, xs, cpu=loop_nest(partial(lax.scan, step)), gpu=on_gpu)
 
 
 def entry(stacked: PyTree, index: Array) -> PyTree:
@@ -71,6 +72,17 @@ def spare_steps(n: int) -> int:
     return 0 if n <= tuning.LONGEST_UNBLOCKED else -n % tuning.STEPS_A_BLOCK
 
 
+def elementwise_scan(
+    step: Step[Carry, Output], carry: Carry, xs: PyTree, *, reverse: bool = False
+) -> tuple[Carry, Output]:
+    """`long_scan` for a step that reduces nothing, so that a GPU can take many in one kernel.
+
+    On a GPU the last carry has been through no spare steps.
+    """
+    on_gpu = partial(lax.scan, step, reverse=reverse, unroll=tuning.GPU_UNROLL)
+    return by_platform(carry, xs, cpu=partial(long_scan, step, reverse=reverse), gpu=on_gpu)
+
+
 def in_whole_blocks(values: Array) -> Array:
     """With those steps as zeros, which spares a chain of scans a copy at each link."""
     return jnp.pad(values, [(0, spare_steps(len(values)))] + [(0, 0)] * (values.ndim - 1))
@@ -105,7 +117,7 @@ def sum_of_terms(
     term: Callable[[Array, PyTree], Array], zeros: Array, count: Array, most: int, arrays: PyTree
 ) -> Array:
     """The sum of `term(index, arrays)`, which must be zero from `count` on. `most` is a static bound on that."""
-    return lax.fori_loop(0, _largest_mapped(count), lambda index, total: total + term(index, arrays), zeros)
+    return lax.fori_loop(0, largest_mapped(count), lambda index, total: total + term(index, arrays), zeros)
 
 
 @sum_of_terms.defjvp
@@ -114,7 +126,7 @@ def _sum_of_terms_jvp(
 ) -> tuple[Array, Array]:
     """Only a loop of fixed length can be reversed."""
     zeros, count, arrays = primals
-    needed = _largest_mapped(count)
+    needed = largest_mapped(count)
 
     @jax.checkpoint
     def term_or_zeros(index: Array, arrays: PyTree) -> Array:
@@ -124,15 +136,6 @@ def _sum_of_terms_jvp(
         return lax.fori_loop(0, most, lambda index, total: total + term_or_zeros(index, arrays), zeros)
 
     return jax.jvp(total, (arrays,), (tangents[2],))
-
-
-@custom_vmap
-def _largest_mapped(count: Array) -> Array:
-    """One bound for all that `vmap` maps. With one each, a loop's every slice would become a gather."""
-    return count
-
-
-_largest_mapped.def_vmap(lambda _, __, counts: (_largest_mapped(counts.max(initial=0)), False))
 
 
 def sums_down_rows(rows: Array, *, reverse: bool = False) -> Array:

@@ -1,30 +1,32 @@
 """Choose between two programs by the platform that JAX is compiling for."""
 
 from collections.abc import Callable
-from typing import Protocol, TypeVar
+from typing import TypeVar
 
+import jax
 from jax import lax
 from jaxtyping import PyTree
 
 Result = TypeVar("Result")
 
-
-class Choose(Protocol):
-    """`by_platform`, or the answer to it inside one of its branches."""
-
-    def __call__(self, *args: PyTree, cpu: Callable[..., Result], gpu: Callable[..., Result]) -> Result: ...
+known_platform = jax.make_user_context(None)
+"""`"cpu"` or `"gpu"` where the choice has been made, so that the other's program need not be traced."""
 
 
 def by_platform(*args: PyTree, cpu: Callable[..., Result], gpu: Callable[..., Result]) -> Result:
     """`cpu(*args)` or `gpu(*args)`. Both are traced and one is compiled. Other accelerators count as GPUs."""
+    if known_platform.value is not None:
+        return (cpu if known_platform.value == "cpu" else gpu)(*args)
     return lax.platform_dependent(*args, cpu=cpu, default=gpu)
 
 
-def known_cpu(*args: PyTree, cpu: Callable[..., Result], gpu: Callable[..., Result]) -> Result:
-    """Inside a CPU's branch, this spares the tracing of the GPU's."""
-    return cpu(*args)
+def by_platform_throughout(*args: PyTree, cpu: Callable[..., Result], gpu: Callable[..., Result]) -> Result:
+    """The same for branches that hold further choices. They then share no trace of a `jit`."""
 
+    def knowing(platform: str, branch: Callable[..., Result], *args: PyTree) -> Result:
+        with known_platform(platform):
+            return branch(*args)
 
-def known_gpu(*args: PyTree, cpu: Callable[..., Result], gpu: Callable[..., Result]) -> Result:
-    """The reverse."""
-    return gpu(*args)
+    return by_platform(
+        *args, cpu=lambda *args: knowing("cpu", cpu, *args), gpu=lambda *args: knowing("gpu", gpu, *args)
+    )

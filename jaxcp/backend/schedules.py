@@ -1,7 +1,8 @@
 """Ways to pass over time, so that each formula is written once.
 
 A kernel is a function `(schedule, y, shared)` with time first in `y`. It states its sums and maxima through the
-schedule, which is `Sequential` on a CPU, `Striped` for a long series there, and `Parallel` elsewhere.
+schedule, which is `Sequential` on a CPU, `Striped` for a long series there, `Blocked` on a GPU, and `Parallel`
+under `grad`.
 """
 
 from collections.abc import Callable
@@ -14,12 +15,13 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend import tuning
+from jaxcp.backend import tuning, walks
 from jaxcp.backend.batching import in_chunks, on_flat_batch
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.cpu.sequential import Sequential
 from jaxcp.backend.cpu.striped import Striped, as_stripes
-from jaxcp.backend.gpu.parallel import Parallel
+from jaxcp.backend.gpu.blocked import Blocked
+from jaxcp.backend.parallel import Parallel
 from jaxcp.backend.platforms import by_platform
 from jaxcp.backend.reductions import Score, Terms
 from jaxcp.base.arrays import at_least
@@ -31,21 +33,29 @@ Schedule = type[Sequential] | type[Parallel]
 Kernel = Callable[[Schedule, Array, PyTree], Result]
 
 
-def with_schedule(function: Callable[..., Result], *args: PyTree) -> Result:
-    """`function(schedule, *args)`, with the platform's schedule."""
-    return by_platform(*args, cpu=fused(partial(function, Sequential)), gpu=partial(function, Parallel))
+def run_kernel(
+    kernel: Kernel[Result],
+    y: Array,
+    shared: PyTree = (),
+    *,
+    by_sorting: Callable[[Array], Result] | None = None,
+) -> Result:
+    """Run `kernel` on each series of `y[..., n]`, with the schedule that suits the platform and the size.
+
+    `by_sorting` gives the same for one series. A GPU sorts sooner than it makes a kernel's many passes.
+    """
+
+    def on_gpu(rows: Array, shared: PyTree) -> Result:
+        return _each(Blocked, kernel, rows, shared) if by_sorting is None else jax.vmap(by_sorting)(rows)
+
+    y, parallel = at_least(1, y), partial(_each, Parallel, kernel)
+    on_rows = partial(by_platform, cpu=partial(_on_cpu, kernel), gpu=on_gpu)
+    differentiable = parallel if by_sorting is None else partial(by_platform, cpu=parallel, gpu=on_gpu)
+    return on_flat_batch(on_rows, y.shape[:-1], y, shared, differentiable=differentiable)
 
 
-def run_kernel(kernel: Kernel[Result], y: Array, shared: PyTree = ()) -> Result:
-    """Run `kernel` on each series of `y[..., n]`, with the schedule that suits the platform and the size."""
-    y = at_least(1, y)
-    parallel = partial(_in_parallel, kernel)
-    on_rows = partial(by_platform, cpu=partial(_on_cpu, kernel), gpu=parallel)
-    return on_flat_batch(on_rows, y.shape[:-1], y, shared, differentiable=parallel)
-
-
-def _in_parallel(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
-    return jax.vmap(lambda series: kernel(Parallel, series, shared))(rows)
+def _each(schedule: Schedule, kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
+    return jax.vmap(lambda series: kernel(schedule, series, shared))(rows)
 
 
 def _in_lanes(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
@@ -79,7 +89,7 @@ def _on_cpu(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
         return fused(partial(_striped, kernel))(rows, shared)
     if not count or n > longest:
         size = max(1, tuning.CPU_CHUNK_POINTS // n)
-        return in_chunks(lambda chunk: _in_parallel(kernel, chunk, shared), rows, size)
+        return in_chunks(lambda chunk: _each(Parallel, kernel, chunk, shared), rows, size)
 
     def lanes_at_a_time(rows: Array, shared: PyTree) -> Result:
         return in_chunks(lambda chunk: _in_lanes(kernel, chunk, shared), rows, tuning.LANES)
@@ -88,5 +98,16 @@ def _on_cpu(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
 
 
 def best_of_columns(terms: Terms, score: Score, columns: Array, slack: float) -> tuple[Array, Array]:
-    """`Sequential.best`, for series that are already side by side as `[n, count]`."""
-    return fused(lambda columns: Sequential.best(terms, score, columns, slack))(columns)
+    """`walks.best`, for many series that are already side by side as `[n, count]`."""
+    walk = partial(walks.best, terms, score, slack=slack)
+    return by_platform(
+        columns, cpu=fused(partial(walk, unroll=tuning.UNROLL)), gpu=partial(walk, unroll=tuning.GPU_UNROLL)
+    )
+
+
+def best_reordered(terms: Terms, score: Score, columns: Array, order: Array) -> Array:
+    """The same for `walks.best_reordered`. It belongs inside `over_tables`."""
+    walk = partial(walks.best_reordered, terms, score)
+    return by_platform(
+        columns, order, cpu=partial(walk, unroll=tuning.UNROLL), gpu=partial(walk, unroll=tuning.GPU_UNROLL)
+    )

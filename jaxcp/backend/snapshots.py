@@ -95,7 +95,7 @@ class Reader:
         call = Traceable.of((function, *args))
         with reading(self._moment):
             traced = self._call.trace(call)
-        fingerprint = _fingerprint(traced.jaxpr)
+        fingerprint = fingerprint_of(traced.jaxpr)
         if len(traced.jaxpr.in_avals) > len(jax.tree.leaves(call)):  # JAX passes closed-over tracers first
             fingerprint = dataclasses.replace(fingerprint, unreadable=(self._moment,))
         return Snapshot(function, fingerprint)
@@ -109,7 +109,8 @@ def revised(value: Array, name: str) -> Array:
 _known: "weakref.WeakKeyDictionary[object, Fingerprint]" = weakref.WeakKeyDictionary()
 
 
-def _fingerprint(jaxpr: Any) -> Fingerprint:
+def fingerprint_of(jaxpr: Any) -> Fingerprint:
+    """Of a traced function."""
     if jaxpr not in _known:
         _known[jaxpr] = _Transcript().of(jaxpr)
     return _known[jaxpr]
@@ -156,7 +157,7 @@ class _Transcript:
         if hasattr(value, "aval"):
             return f"{value.aval}#{self._numbers.setdefault(value, len(self._numbers))}"
         if hasattr(value, "eqns"):
-            self._inner.append(_fingerprint(value))
+            self._inner.append(fingerprint_of(value))
             return self._inner[-1].digest
         if isinstance(value, list | tuple):
             return f"({','.join(map(self._text, value))})"

@@ -30,6 +30,8 @@ MOST_POINTS_UNOPTIMISED = 5000  # optimising would take seconds, and save millis
 BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
 
 # On a GPU
+GPU_UNROLL = 32  # steps of time in one kernel
 GPU_TABLE_POINTS = 2**25
-GPU_CHUNK_POINTS = 2**26
+GPU_CHUNK_POINTS = 2**28  # values in memory at once, which is a gigabyte
+ARRAYS_ALIVE = 4  # about how many as large as its largest a program holds at once
 BLOCKS_PER_GPU = 256  # a block is sized for a CPU's cache; a GPU needs many at once to be busy

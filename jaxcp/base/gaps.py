@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jax.typing import DTypeLike
 
 from jaxcp.base.arrays import counter_type, suffix_sums, take
 
@@ -35,6 +36,10 @@ class Gaps(NamedTuple):
         """The inverse of `pack`."""
         return jnp.where(self.observed, take(packed, (..., self.rank)), fill)
 
+    def index_of(self, place: Array) -> Array:
+        """Where the point is that `pack` moves to `place`."""
+        return jnp.sum(self.rank + self.observed <= place, dtype="int32")
+
     def unpack_holding(self, packed: Array, before: Array | float) -> Array:
         """`unpack`, with each gap repeating the entry before it."""
         last = self.rank - 1 + self.observed
@@ -59,3 +64,11 @@ def unpack_rows(gaps: Gaps, packed: Array, fill: float) -> Array:
     """The inverse of `pack_rows`."""
     unpack = jax.vmap(lambda gaps, row: gaps.unpack(row, fill))
     return lax.cond(gaps.observed.all(), lambda _, packed: packed, unpack, gaps, packed)
+
+
+def packed_times(gaps: Gaps, dtype: DTypeLike) -> Array:
+    """For each row of a batch, the index of each packed point, and then the length."""
+    n = gaps.rank.shape[-1]
+    time = (jnp.arange(n, dtype="int32") + jnp.zeros_like(gaps.rank)).astype(dtype)
+    pack = jax.vmap(lambda gaps, row: gaps.pack(row, n))
+    return lax.cond(gaps.observed.all(), lambda _, time: time, pack, gaps, time)

@@ -161,8 +161,8 @@ def _smoothed(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Arr
     n, last_time = problem.x.shape[-1], problem.gaps.size - 1
     prior, fresh = begin(problem, num_slots(n, None))
 
-    def step(state: _Forward, point: Point) -> tuple[_Forward, tuple[_Seen, Array]]:
-        """Also the log chance of each run length, if the point's segment stops there."""
+    def step(state: _Forward, point: Point) -> tuple[_Forward, PyTree]:
+        """Also what it saw, and the log chance of each run length if the point's segment stops there."""
         take_in = partial(advance, prior, x=point.x, known=point.known, capped=False)
         runs, of_all = take_in(state.runs)
         likeliest, of_likeliest = take_in(state.runs._replace(log_mass=state.log_likeliest), total=fold_max)

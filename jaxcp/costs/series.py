@@ -1,5 +1,6 @@
 """Check series against a cost, and lay them out for it."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -12,7 +13,7 @@ from jaxcp import scales
 from jaxcp.backend.batching import map_series, sharded_like
 from jaxcp.base import checks, limits, precision
 from jaxcp.base.arrays import at_least
-from jaxcp.base.gaps import Gaps, pack_rows
+from jaxcp.base.gaps import Gaps, pack_rows, packed_times
 from jaxcp.base.types import Shape
 from jaxcp.costs.base import Cost, Points
 from jaxcp.costs.kernel import Kernel
@@ -141,7 +142,8 @@ def pack_for_cost(rows: Series, cost: Cost, penalties: Array | None = None) -> C
         lambda: map_series(lambda row: _is_lost_in_rounding(cost, *row), (packed, penalties)),
         lambda: jnp.zeros_like(gaps.size, bool),
     )
-    return jax.vmap(_costed, (0, 0, None, 0))(gaps, rows._replace(y=packed), cost, is_lost)
+    times = packed_times(gaps, packed.dtype)
+    return jax.vmap(partial(_costed, cost))(gaps, rows._replace(y=packed), times, is_lost)
 
 
 def _least_squarable(y: Array) -> float:
@@ -167,18 +169,15 @@ def _is_lost_in_rounding(cost: Cost, y: Array, penalty: Array | None) -> Array:
     return underflows | ((penalty > 0) & scales.is_too_coarse(y, jnp.sqrt(penalty)))
 
 
-def _costed(gaps: Gaps, series: Series, cost: Cost, is_lost: Array) -> Costed:
+def _costed(cost: Cost, gaps: Gaps, series: Series, time: Array, is_lost: Array) -> Costed:
     y, weights, covariates = series
     n, is_finite = y.shape[-1], ~jnp.isinf(y).any()
-    time = jnp.arange(n, dtype="int32").astype(y.dtype)
-    points = Points(
-        x=jnp.where(is_finite, y, jnp.nan),
-        weight=jnp.ones((), y.dtype) if weights is None else jnp.where(is_finite, gaps.pack(weights, 1), 1),
-        time=gaps.pack(time + jnp.zeros_like(y, shape=()), n),
-        covariates=y[..., :0].reshape(0, n)
-        if covariates is None
-        else jnp.where(is_finite, gaps.pack(covariates, 0), 0),
-    )
+    weight, regressors = jnp.ones((), y.dtype), y[..., :0].reshape(0, n)
+    if weights is not None:
+        weight = jnp.where(is_finite, gaps.pack(weights, 1), 1)
+    if covariates is not None:
+        regressors = jnp.where(is_finite, gaps.pack(covariates, 0), 0)
+    points = Points(jnp.where(is_finite, y, jnp.nan), weight, time, regressors)
     cost, packed = cost.prepared_with(points)
     is_inside = jnp.arange(n) < gaps.size
     valid = is_finite & ~is_lost & (jnp.isfinite(packed) | ~is_inside).all()

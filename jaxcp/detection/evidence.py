@@ -1,11 +1,13 @@
 """How much better than a constant a change explains centred columns, under AR(1) noise."""
 
+from functools import partial
+
 import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.backend.batching import map_series
 from jaxcp.backend.cpu.sequential import Sequential
-from jaxcp.backend.loops import long_scan, tight_scan
+from jaxcp.backend.loops import elementwise_scan, loop_nest
 from jaxcp.backend.reductions import SUM
 from jaxcp.masks import trace_back
 from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums, stages_for
@@ -35,9 +37,9 @@ def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
         return mean, mean
 
     zeros = jnp.zeros_like(z[0])
-    _, running_means = long_scan(forwards, (zeros, zeros), (z, is_change))
+    _, running_means = elementwise_scan(forwards, (zeros, zeros), (z, is_change))
     points = running_means, jnp.roll(is_change, -1, 0), jnp.arange(len(z))
-    _, means = long_scan(backwards, zeros, points, reverse=True)
+    _, means = elementwise_scan(backwards, zeros, points, reverse=True)
     return means
 
 
@@ -70,7 +72,7 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
     def step(nothing: None, penalty: Array) -> tuple[None, tuple[Array, Array]]:
         return nothing, fit(penalty)
 
-    _, counts_and_means = tight_scan(step, None, penalties)
+    _, counts_and_means = loop_nest(partial(lax.scan, step))(None, penalties)
     return counts_and_means
 
 

@@ -11,7 +11,7 @@ from jaxtyping import PyTree
 from jaxcp import scales
 from jaxcp.backend.batching import map_streams, on_flat_batch, sharded_like
 from jaxcp.backend.compiling import program
-from jaxcp.backend.loops import long_scan, spare_steps
+from jaxcp.backend.loops import elementwise_scan, long_scan, spare_steps
 from jaxcp.base import checks
 from jaxcp.base.arrays import at_least
 from jaxcp.base.types import Shape
@@ -114,10 +114,9 @@ def run_block(block: Block, num_points: Array | int, detector: "Detector", state
         weights = jnp.broadcast_to(1 if weights is None else weights, (*batch_shape, n)).astype(dtype)
         covariates = jnp.concatenate([covariates, checks.marked_weights(weights)[..., None, :]], -2)
     covariates, state = jax.tree.map(partial(sharded_like, xs, len(batch_shape)), (covariates, state))
-    has_scalar_state = all(leaf.shape == batch_shape for leaf in jax.tree.leaves(state))
 
     def of_rows(streams: _Stream, detector: "Detector") -> tuple[State, PyTree]:
-        return map_streams(partial(_run_stream, detector), streams, has_scalar_state=has_scalar_state)
+        return map_streams(partial(_run_stream, detector), streams, has_scalar_state=_is_scalar(state))
 
     def differentiable(streams: _Stream, detector: "Detector") -> tuple[State, PyTree]:
         return jax.vmap(partial(_run_stream, detector))(streams)
@@ -128,11 +127,16 @@ def run_block(block: Block, num_points: Array | int, detector: "Detector", state
     return Ran(State(time, after.memory), infos)
 
 
+def _is_scalar(state: State) -> bool:
+    return all(leaf.shape == state.time.shape for leaf in jax.tree.leaves(state))
+
+
 def _run_stream(detector: "Detector", stream: _Stream) -> tuple[State, PyTree]:
     n = stream.xs.shape[-1]
     # Missing points fill the last block. They move only the clock, which `run_block` sets.
     points = tuple(at_least(n + spare_steps(n), part).T for part in (stream.xs, stream.covariates))
-    after, infos = long_scan(lambda state, point: _take_in(detector, state, *point), stream.state, points)
+    scan = elementwise_scan if _is_scalar(stream.state) else long_scan
+    after, infos = scan(lambda state, point: _take_in(detector, state, *point), stream.state, points)
     return after, jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:n], 0, -1), infos)
 
 

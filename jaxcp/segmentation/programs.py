@@ -17,7 +17,7 @@ from jaxtyping import PyTree
 from jaxcp.backend import tuning
 from jaxcp.backend.batching import map_series
 from jaxcp.backend.loops import in_whole_blocks, loop_nest
-from jaxcp.backend.platforms import Choose
+from jaxcp.backend.platforms import by_platform
 from jaxcp.backend.vectors import whole_vectors
 from jaxcp.base import limits
 from jaxcp.base.arrays import at
@@ -42,7 +42,7 @@ class Way:
 
     of_one: Callable[[Costed, Array, int, range | None], Found]
 
-    def for_each(self, rows: Costed, penalty: Array, min_size: int, counts: range | None, _: Choose) -> Found:
+    def for_each(self, rows: Costed, penalty: Array, min_size: int, counts: range | None) -> Found:
         def of_row(row: tuple[Costed, Array]) -> Found:
             return self.of_one(*row, min_size, counts)
 
@@ -60,9 +60,7 @@ class Way:
         return lax.cond(found[1].any(), lambda: lax.map(retry, (rows, penalty, found)), lambda: found)
 
 
-def for_the_mean(
-    series: Costed, penalty: Array, min_size: int, counts: range | None, choose: Choose
-) -> Found:
+def for_the_mean(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Found:
     """Prefix sums or functional pruning, which give up on ties and on smooth curves."""
     n, pruned = series.y.shape[-1], partial(_pruned, min_size=min_size, counts=counts)
 
@@ -78,7 +76,7 @@ def for_the_mean(
         by_time, overflowed = pruned((rows[0].T, *rows[1:]))
         return jnp.moveaxis(by_time, -1, 0), overflowed
 
-    masks, gave_up = choose((series.y, series.gaps.size, penalty), cpu=on_cpu, gpu=on_gpu)
+    masks, gave_up = by_platform((series.y, series.gaps.size, penalty), cpu=on_cpu, gpu=on_gpu)
     return masks, gave_up & series.valid
 
 

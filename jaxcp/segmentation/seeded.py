@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcp.backend.batching import map_series
 from jaxcp.backend.loops import loop_nest
 from jaxcp.costs.running import running_costs
 from jaxcp.costs.series import Costed
@@ -15,7 +16,14 @@ from jaxcp.costs.series import Costed
 
 def seeded(rows: Costed, penalty: Array, min_size: int, *_: object) -> tuple[Array, Array]:
     """The changes of packed series."""
-    masks = lax.map(lambda row: _one(row[0], row[1], min_size), (rows, penalty))
+    n = rows.y.shape[-1]
+    points_each = 2 * n.bit_length() * n
+    masks = map_series(
+        lambda row: _one(row[0], row[1], min_size),
+        (rows, penalty),
+        points_each=points_each,
+        has_own_loops=True,
+    )
     return masks[:, None], jnp.zeros_like(rows.valid)
 
 

@@ -20,7 +20,6 @@ from jaxcp.backend.batching import in_search_chunks, on_flat_batch, sharded_like
 from jaxcp.backend.compiling import is_outermost, program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.loops import loop_nest
-from jaxcp.backend.platforms import Choose, by_platform
 from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks, limits
 from jaxcp.base.gaps import unpack_rows
@@ -48,8 +47,8 @@ _TOWERING = (
     2**17
 )  # times the typical point's cost; beside such a point float32 can't tell close choices apart
 
-# (packed series, their penalties, min_size, counts, choose) -> the masks, and which series it gave up on
-_Search = Callable[[Costed, Array, int, range | None, Choose], tuple[Array, Array]]
+# (packed series, their penalties, min_size, counts) -> the masks, and which series it gave up on
+_Search = Callable[[Costed, Array, int, range | None], tuple[Array, Array]]
 
 
 class Segmentation(NamedTuple):
@@ -274,7 +273,6 @@ def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _T
 
     def solve(
         costs_of: Callable[..., tuple[Array, Array]],
-        choose: Choose,
         rows: tuple[Series, Array],
         cost: costs.Cost,
     ) -> _Solution:
@@ -282,7 +280,7 @@ def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _T
         penalties = lax.stop_gradient(jnp.where(is_right, rows[1], 1))
         series = pack_for_cost(rows[0], cost, penalties if counts is None else None)
         problems = lax.stop_gradient(series), penalties, min_size, counts
-        masks, gave_up = search(*problems, choose)
+        masks, gave_up = search(*problems)
         if second_way is not None:
             masks, gave_up = second_way.where_needed(*problems, (masks, gave_up))
         by_segment, by_point = costs_of(series, masks)
@@ -305,16 +303,12 @@ def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _T
         return _Solution(path, gave_up, needs_float64)
 
     def in_chunks(rows: tuple[Series, Array], cost: costs.Cost) -> _Solution:
-        return in_search_chunks(
-            lambda choose, chunk: solve(loop_nest(costs_of), choose, chunk, cost), rows, n
-        )
+        return in_search_chunks(partial(solve, loop_nest(costs_of), cost=cost), rows, n)
 
     costs_of = jax.vmap(jax.vmap(_segment_costs, (None, 0)))
     penalties = jnp.broadcast_to(0 if penalty is None else penalty, batch_shape).astype(y.dtype)
     rows = given.broadcast(cost), sharded_like(y, len(batch_shape), penalties)
-    return on_flat_batch(
-        in_chunks, batch_shape, rows, cost, differentiable=partial(solve, costs_of, by_platform)
-    )
+    return on_flat_batch(in_chunks, batch_shape, rows, cost, differentiable=partial(solve, costs_of))
 
 
 def _path(found: Segmentation, saving: Array) -> SegmentationPath:

@@ -54,12 +54,13 @@ def _gains_of_one(series: Costed, cost_before: Array, cost_after: Array, search:
     num_after = size - time
     most_after = jnp.minimum(size, search.window) - search.min_size
     allowed = (num_after >= search.min_size) & (num_after <= most_after)
-    gains = series.gaps.unpack(jnp.where(allowed, gains, -jnp.inf), -jnp.inf)
+    gains = jnp.where(allowed, gains, -jnp.inf)
     is_judged = series.valid & checks.COUNT.holds(search.min_size) & ~jnp.isnan(gains).any()
-    location = argmin_of_columns(-lax.stop_gradient(gains))
-    gains = jnp.where(is_judged, gains, jnp.nan)
+    place = argmin_of_columns(-lax.stop_gradient(gains))
+    best, location = jnp.where(is_judged, gains[place], jnp.nan), series.gaps.index_of(place)
+    gains = jnp.where(is_judged, series.gaps.unpack(gains, -jnp.inf), jnp.nan)
     typical_weight = scales.typical_weight(jnp.where(time < size, points.x, jnp.nan), points.weight)
-    return Gains(gains, gains[location], location, size, cost_after[0], typical_weight)
+    return Gains(gains, best, location, size, cost_after[0], typical_weight)
 
 
 @shared_step
@@ -72,7 +73,7 @@ def cost_gains(series: Series, search: Search) -> Gains:
         return jax.vmap(_gains_of_one, (0, 0, 0, None))(packed, *sides, search)
 
     def in_chunks(rows: Series, search: Search) -> Gains:
-        return in_search_chunks(lambda _, chunk: each(chunk, search), rows, series.y.shape[-1])
+        return in_search_chunks(lambda chunk: each(chunk, search), rows, series.y.shape[-1])
 
     batch_shape = batch_shape_of(series.y, search.cost)
     return on_flat_batch(in_chunks, batch_shape, series.broadcast(search.cost), search, differentiable=each)

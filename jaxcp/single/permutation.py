@@ -1,5 +1,6 @@
 """The permutation test for one change, with the exact p-value of Phipson and Smyth (2010)."""
 
+import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
@@ -12,10 +13,10 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
 from jaxcp.backend.arithmetic import share_of
-from jaxcp.backend.batching import in_cached_chunks, in_chunks, on_flat_batch
+from jaxcp.backend.batching import in_cached_chunks, on_flat_batch, over_tables, sum_over
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.schedules import Schedule, with_schedule
+from jaxcp.backend.schedules import best_reordered
 from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.backend.sharing import program_of_shared_steps, shared_step
 from jaxcp.backend.snapshots import Reader
@@ -26,6 +27,7 @@ from jaxcp.base.gaps import Gaps
 from jaxcp.base.pytrees import Pytree, static
 from jaxcp.costs import Cost
 from jaxcp.costs.series import Series, batch_shape_of, check_kernel_work, checked_series
+from jaxcp.single.cost_gains import cost_gains
 from jaxcp.single.mean_gains import best_gain
 from jaxcp.single.permutation_grid import PermutationGrid, permutation_grid
 from jaxcp.single.search import STEPS_A_COSTED_POINT, Direction, Search
@@ -145,13 +147,13 @@ def _p_value_of_gain(
 ) -> Array:
     def count(rows: _Tested, shared: tuple[_Shuffling, Search]) -> Array:
         shuffling, search = shared
-        return with_schedule(_count_gains, rows, shuffling.grid(y.shape[-1]), search)
+        return _count_gains(rows, shuffling.grid(y.shape[-1]), search)
 
     tested = _Tested(y, moments, shuffling.lowered_for_ties(gain, y))
     return shuffling.p_value(on_flat_batch(count, y.shape[:-1], tested, (shuffling, search)), y)
 
 
-def _count_gains(schedule: Schedule, rows: _Tested, grid: PermutationGrid, search: Search) -> Array:
+def _count_gains(rows: _Tested, grid: PermutationGrid, search: Search) -> Array:
     width, n = grid.first.shape
 
     def count_chunk(chunk: _Tested) -> Array:
@@ -161,20 +163,17 @@ def _count_gains(schedule: Schedule, rows: _Tested, grid: PermutationGrid, searc
         def count(has_gaps: bool) -> Array:
             def largest_gain(table: Array, order: Array) -> Array:
                 sizes = jnp.tile(chunk.moments.size, width) if has_gaps else None
-                return schedule.apply(_largest_gain, (table, sizes), (order, search))
+                return _largest_gain(table, sizes, order, search)
 
-            return _count_reaching(largest_gain, centred, chunk.bar, grid)
+            return _count_reaching(largest_gain, centred, chunk.bar, grid, 1)
 
         return lax.cond(jnp.all(chunk.moments.size == n), partial(count, False), partial(count, True))
 
-    return in_chunks(count_chunk, rows, max(1, schedule.table_points() // (width * n)))
+    return over_tables(count_chunk, rows, width * n)
 
 
-def _largest_gain(
-    schedule: Schedule, columns: tuple[Array, Array | None], shared: tuple[Array, Search]
-) -> Array:
+def _largest_gain(centred: Array, sizes: Array | None, order: Array, search: Search) -> Array:
     # With nothing missing there are no sizes, and all columns share each step's weight.
-    (centred, sizes), (order, search) = columns, shared
     size = jnp.int32(len(centred)) if sizes is None else sizes
 
     def is_observed(value: Array) -> Array:
@@ -186,7 +185,7 @@ def _largest_gain(
     def gain(value: Array, total_after: Array, size_after: Array) -> Array:
         return search.gain(size, is_observed(value), total_after, size_after)
 
-    return schedule.best_reordered(terms, gain, centred, order)
+    return best_reordered(terms, gain, centred, order)
 
 
 @program
@@ -201,28 +200,52 @@ def _test_statistic(
 
 @program
 def _test_cost(series: Series, alpha: Array, search: Search, shuffling: _Shuffling) -> Significance:
-    # A regression's residuals grow when its lags are shuffled, so its gain counts in their units.
-    is_scaled = search.cost is not None and search.cost.of_one_channel.takes_covariates
+    split, n = scaled_split(series, search=search), series.y.shape[-1]
 
-    def p_value_of(one: Series) -> Array:
-        # Shuffling the times themselves serves one channel or many, and carries the weights along.
-        def gain(times: Array) -> Array:
-            shuffled = jax.tree.map(lambda values: values[..., jnp.nan_to_num(times).astype("int32")], one)
-            shuffled = shuffled._replace(y=jnp.where(times == times, shuffled.y, jnp.nan))
-            split = scaled_split(shuffled, search=search)
-            return split.statistic if is_scaled else split.gain
+    def count(rows: tuple[Series, Array], shared: tuple[_Shuffling, Search]) -> Array:
+        shuffling, search = shared
+        grid = shuffling.grid(n)
+        count_chunk = partial(_count_costed, grid=grid, search=search)
+        return in_cached_chunks(
+            count_chunk, rows, points_each=len(grid.first) * math.prod(rows[0].y.shape[1:])
+        )
 
-        is_missing = jnp.isnan(jnp.atleast_2d(one.observed())).any(0)
-        times = jnp.where(is_missing, jnp.nan, jnp.arange(len(is_missing), dtype=one.y.dtype))
-        _, p_value = _rank_among_shuffles(times, gain, shuffling)
-        return p_value
+    observed = split.statistic if _is_scaled(search) else split.gain
+    rows = series.broadcast(search.cost), shuffling.lowered_for_ties(observed, series.y)
+    p_value = shuffling.p_value(on_flat_batch(count, split.valid.shape, rows, (shuffling, search)), series.y)
+    return significance(split.location, split.gain, p_value, jnp.asarray(alpha), split.valid)
 
-    split = scaled_split(series, search=search)
-    rows = lax.stop_gradient(series.broadcast(search.cost))
-    p_values = on_flat_batch(
-        lambda rows, _: lax.map(p_value_of, rows), split.valid.shape, rows, fold_vmap=False
-    )
-    return significance(split.location, split.gain, p_values, jnp.asarray(alpha), split.valid)
+
+def _is_scaled(search: Search) -> bool:
+    """A regression's residuals grow when its lags are shuffled, so its gain counts in their units."""
+    return search.cost is not None and search.cost.of_one_channel.takes_covariates
+
+
+def _count_costed(chunk: tuple[Series, Array], grid: PermutationGrid, search: Search) -> Array:
+    """Shuffling the times themselves serves one channel or many, and carries the weights along."""
+    (rows, bar), (width, n) = chunk, grid.first.shape
+    is_missing = jnp.isnan(rows.observed()).reshape(len(bar), -1, n).any(1)
+    times = jnp.where(is_missing, jnp.nan, jnp.arange(n, dtype=rows.y.dtype))
+
+    def in_order(one: Series, shuffled_times: Array, own_times: Array, has_gaps: bool) -> Series:
+        if has_gaps:
+            shuffled_times = _with_gaps_of(own_times, shuffled_times)
+        index = jnp.nan_to_num(shuffled_times).astype("int32")
+        shuffled = jax.tree.map(lambda values: take(values, (..., index)), one)
+        return shuffled._replace(y=jnp.where(own_times == own_times, shuffled.y, jnp.nan))
+
+    def count(has_gaps: bool) -> Array:
+        def evidence(table: Array, order: Array) -> Array:
+            shuffled_times = take(table, order).T.reshape(width, len(bar), n)
+            each_row = jax.vmap(partial(in_order, has_gaps=has_gaps))
+            shuffled = jax.vmap(each_row, (None, 0, None))(rows, shuffled_times, times)
+            if _is_scaled(search):
+                return scaled_split(shuffled, search=search).statistic.ravel()
+            return cost_gains(shuffled, search).best.ravel()
+
+        return _count_reaching(evidence, times, bar, grid, math.prod(rows.y.shape[1:]))
+
+    return lax.cond(is_missing.any(), partial(count, True), partial(count, False))
 
 
 def _rank_among_shuffles(y: Array, statistic: Statistic, shuffling: _Shuffling) -> tuple[Array, Array]:
@@ -240,7 +263,7 @@ def _rank_among_shuffles(y: Array, statistic: Statistic, shuffling: _Shuffling) 
                     statistic, jax.vmap(_with_gaps_of)(originals, shuffled) if has_gaps else shuffled
                 )
 
-            return _count_reaching(of_table, series, bar, grid)
+            return _count_reaching(of_table, series, bar, grid, y.shape[-1])
 
         return lax.cond(jnp.isnan(series).any(), partial(count, True), partial(count, False))
 
@@ -254,18 +277,23 @@ def _rank_among_shuffles(y: Array, statistic: Statistic, shuffling: _Shuffling) 
     return observed, shuffling.p_value(num_reaching, y)
 
 
-def _count_reaching(statistic: _TableStatistic, rows: Array, bar: Array, grid: PermutationGrid) -> Array:
-    """For each row, the permutations whose statistic is not below `bar`. A NaN counts against a change."""
+def _count_reaching(
+    statistic: _TableStatistic, rows: Array, bar: Array, grid: PermutationGrid, points_a_column: int
+) -> Array:
+    """For each row, the permutations whose statistic is not below `bar`. A NaN counts against a change.
+
+    The statistic keeps `points_a_column` values in memory for each column of the table.
+    """
     width, n = grid.first.shape
     table = take(rows.T, grid.first.T).reshape(n, -1)
     bars = jnp.tile(bar, width)
 
-    def add_order(counts: Array, cells: tuple[Array, Array]) -> tuple[Array, None]:
+    def reaching(cells: tuple[Array, Array]) -> Array:
         order, is_counted = cells
-        reaches = ~(statistic(table, order) < bars)
-        return counts + (reaches & jnp.repeat(is_counted, len(rows))), None
+        return ~(statistic(table, order) < bars) & jnp.repeat(is_counted, len(rows))
 
-    counts, _ = lax.scan(add_order, filled(rows, 0, table.shape[1:], "int32"), (grid.second, grid.counts))
+    zeros = filled(rows, 0, table.shape[1:], "int32")
+    counts = sum_over(reaching, (grid.second, grid.counts), zeros, points_each=points_a_column * len(bars))
     return counts.reshape(width, -1).sum(0, dtype="int32")
 
 

@@ -5,12 +5,12 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
-import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.scipy.special import gammaln
-from jaxtyping import Bool, Float, Int, PyTree
+from jaxtyping import Bool, Float, Int
 
+from jaxcp.backend.mapped import either_branch
 from jaxcp.waves.over_time import over_time
 from jaxcp.waves.relabelling import by_relabelling, memberships, relabellings
 from jaxcp.waves.residuals import Residuals
@@ -52,13 +52,6 @@ def time_can_reach(alpha: Array, num_periods: Array) -> Array:
     return math.log(2) - log_orders < jnp.log(alpha)
 
 
-def _cond(
-    is_first: Array, first: Callable[..., PyTree], second: Callable[..., PyTree], *args: Array
-) -> PyTree:
-    """`lax.cond`. Under `vmap` inside `shard_map` it fails on a branch's constants, unless `jit` encloses them."""
-    return lax.cond(is_first, jax.jit(first), jax.jit(second), *args)
-
-
 def search_cells(
     wave: Residuals,
     history: Residuals | None,
@@ -78,10 +71,13 @@ def search_cells(
         if draws.first_relabelled is None:
             return afresh()
         as_at_first = partial(by_relabelling, wave, is_active, members, draws.first_relabelled)
-        return _cond(is_active.all(), as_at_first, afresh)
+        return either_branch(is_active.all(), as_at_first, afresh)
 
     resample = partial(over_time, wave, history, uniforms=draws.uniforms)
-    either = partial(_cond, test.relabels, relabel, resample)
+
+    def either(*args: Array) -> tuple[Array, Array]:
+        return either_branch(test.relabels, partial(relabel, *args), partial(resample, *args))
+
     nulls: dict[str, Callable[[Array, Array], tuple[Array, Array]]]
     nulls = {"relabel": relabel, "time": resample, "auto": either}
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend import tuning
+from jaxcp.backend import tuning, walks
 from jaxcp.backend.cpu.fusion import is_fusing
 from jaxcp.backend.cpu.sequential import Sequential
 from jaxcp.backend.loops import sums_down_rows
@@ -19,18 +19,15 @@ def as_stripes(series: Array) -> Array:
     lanes = tuning.LANES * math.ceil(len(series) / (tuning.LANES * tuning.LONGEST_SEQUENTIAL))
     steps = tuning.UNROLL * (math.ceil(len(series) / (lanes * tuning.UNROLL)) | 1)
     if is_fusing():
-        return (
-            jnp.pad(series, (0, steps * lanes - len(series)), constant_values=jnp.nan).reshape(lanes, steps).T
-        )
+        padded = jnp.pad(series, (0, steps * lanes - len(series)), constant_values=jnp.nan)
+        return padded.reshape(lanes, steps).T
     # Later releases of XLA would test every index of that, so the whole stretches are copied apart.
     num_whole, rest = divmod(len(series), steps)
     whole = series[: num_whole * steps].reshape(num_whole, steps).T
     stripes = lax.dynamic_update_slice(filled(series, jnp.nan, (steps, lanes)), whole, (0, 0))
-    return (
-        lax.dynamic_update_slice(stripes, series[num_whole * steps :, None], (0, num_whole))
-        if rest
-        else stripes
-    )
+    if not rest:
+        return stripes
+    return lax.dynamic_update_slice(stripes, series[num_whole * steps :, None], (0, num_whole))
 
 
 def _sums_after_each_lane(terms: Terms, y: Array) -> tuple[Array, ...]:
@@ -52,10 +49,9 @@ class Striped:
 
     @staticmethod
     def scores(terms: Terms, score: Score, y: Array) -> Array:
-        return Sequential.scores(terms, score, y, _sums_after_each_lane(terms, y)).T.ravel()
+        return walks.scores(terms, score, y, _sums_after_each_lane(terms, y)).T.ravel()
 
     @staticmethod
     def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
-        by_lane, steps = Sequential.best(terms, score, y, slack, _sums_after_each_lane(terms, y))
-        best, time = by_lane.max(), steps + len(y) * jnp.arange(len(steps), dtype="int32")
-        return best, jnp.min(jnp.where(by_lane >= best * slack, time, y.size))
+        by_lane = walks.best(terms, score, y, slack, _sums_after_each_lane(terms, y), unroll=tuning.UNROLL)
+        return walks.best_of_stretches(*by_lane, len(y), slack)

@@ -1,13 +1,10 @@
-"""Treat all of `y[n]` at once, under `vmap`. That suits GPUs, long series and differentiation."""
+"""Treat all of `y[n]` at once, under `vmap`. That suits differentiation, and the longest series."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
-import jax
 import jax.numpy as jnp
 from jax import Array
-from jaxtyping import PyTree
 
-from jaxcp.backend import tuning
 from jaxcp.backend.reductions import Reduction, Score, Terms
 from jaxcp.base.arrays import suffix_sums
 
@@ -18,14 +15,6 @@ class Parallel:
     @staticmethod
     def length(y: Array) -> int:
         return len(y)
-
-    @staticmethod
-    def table_points() -> int:
-        return tuning.GPU_TABLE_POINTS
-
-    @staticmethod
-    def apply(kernel: Callable[..., PyTree], columns: PyTree, shared: PyTree) -> PyTree:
-        return jax.vmap(lambda series: kernel(Parallel, series, shared), in_axes=-1, out_axes=-1)(columns)
 
     @staticmethod
     def reduce(terms: Terms, reductions: Sequence[Reduction], y: Array) -> tuple[Array, ...]:
@@ -43,7 +32,3 @@ class Parallel:
         scores = Parallel.scores(terms, score, y)
         best, time = jnp.max(scores), jnp.arange(len(y), dtype="int32")
         return best, jnp.min(jnp.where(scores >= best * slack, time, len(y)))
-
-    @staticmethod
-    def best_reordered(terms: Terms, score: Score, y: Array, order: Array) -> Array:
-        return jnp.max(Parallel.scores(terms, score, y[order]))

@@ -1,0 +1,58 @@
+"""Cut `y[n]` into blocks of time, and walk through all of them at once. Under `vmap`, that suits a GPU.
+
+Each walk is unrolled, so that it is one kernel whose running sums stay in registers.
+"""
+
+from collections.abc import Sequence
+
+import jax.numpy as jnp
+import numpy as np
+from jax import Array, lax
+
+from jaxcp.backend import tuning, walks
+from jaxcp.backend.parallel import Parallel
+from jaxcp.backend.reductions import SUM, Reduction, Score, Terms
+
+
+def _in_blocks(y: Array) -> Array:
+    """As `[steps, blocks]`, filled up with missing values. With none, XLA would store what two passes share."""
+    num_blocks = len(y) // tuning.GPU_UNROLL + 1
+    steps = len(y) // num_blocks + 1
+    return jnp.pad(y, (0, num_blocks * steps - len(y)), constant_values=jnp.nan).reshape(num_blocks, steps).T
+
+
+def _reduce(terms: Terms, reductions: Sequence[Reduction], y: Array) -> tuple[Array, ...]:
+    """Over the first axis, as one operation, so that `y` is read once."""
+    values = tuple(jnp.broadcast_to(term, y.shape) for term in terms(y))
+    identities = tuple(np.array(each.identity, value.dtype) for each, value in zip(reductions, values))
+
+    def combine(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
+        return tuple(each.combine(*pair) for each, pair in zip(reductions, zip(a, b)))
+
+    return lax.reduce(values, identities, combine, (0,))
+
+
+def _sums_after_each_block(terms: Terms, blocks: Array) -> tuple[Array, ...] | None:
+    if blocks.shape[1] == 1:
+        return None
+    totals = _reduce(terms, [SUM] * len(terms(blocks[0])), blocks)
+    return tuple(lax.cumsum(jnp.pad(total[1:], (0, 1)), reverse=True) for total in totals)
+
+
+def _from_one_kernel(bests: Array, places: Array) -> tuple[Array, Array]:
+    """XLA would store every score for two results. For the parts of one complex number it stores none."""
+    pair = lax.optimization_barrier(lax.complex(bests, places.astype(bests.dtype)))
+    return pair.real, pair.imag.astype(places.dtype)
+
+
+class Blocked(Parallel):
+    """The operations of `Sequential`, which describes them."""
+
+    reduce = staticmethod(_reduce)
+
+    @staticmethod
+    def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
+        blocks = _in_blocks(y)
+        later = _sums_after_each_block(terms, blocks)
+        by_block = walks.best(terms, score, blocks, slack, later, unroll=True)
+        return walks.best_of_stretches(*_from_one_kernel(*by_block), len(blocks), slack)

@@ -13,12 +13,12 @@ import numpy as np
 import pytest
 
 import jaxcp
-from jaxcp import noise, online
+from jaxcp import noise
 from jaxcp.backend import compiling, tuning
 from jaxcp.backend.cpu.fusion import fused, is_fusing
 from jaxcp.backend.loops import long_scan
 from jaxcp.backend.sharing import sharing_work
-from tests.helpers import KEY, gpu_schedule, mesh_of
+from tests.helpers import KEY
 
 SOURCE = Path(jaxcp.__file__).parent
 when_fusing = pytest.mark.skipif(not is_fusing(), reason="this release of JAX needs no tag")
@@ -54,9 +54,9 @@ def test_what_can_not_be_fused_runs_unfused():
 
 @pytest.mark.parametrize("reverse", [False, True])
 def test_a_scan_in_blocks_equals_a_plain_one(reverse):
-    steps = np.arange(10_001, dtype="int32")
-    _, sums = long_scan(lambda total, x: (total + x, total + x), np.int32(0), steps, reverse=reverse)
-    np.testing.assert_array_equal(sums, steps[::-1].cumsum()[::-1] if reverse else steps.cumsum())
+    terms = np.arange(10_001, dtype="int32")
+    _, sums = long_scan(lambda total, x: (total + x, total + x), np.int32(0), terms, reverse=reverse)
+    np.testing.assert_array_equal(sums, terms[::-1].cumsum()[::-1] if reverse else terms.cumsum())
 
 
 def test_a_long_block_leaves_a_stream_as_short_ones_do():
@@ -133,26 +133,6 @@ def test_retuning_changes_no_seeded_result(monkeypatch):
     jax.clear_caches()
     chex.assert_trees_all_close(seeded_results(), expected, rtol=1e-5)
     jax.clear_caches()
-
-
-def large_batches_and_simulations():
-    """What has a GPU schedule that the contract suite's small batches do not reach."""
-    y = np.random.default_rng(0).standard_normal((150, 300))
-    calibrate = partial(jaxcp.calibrate, KEY, jnp.max, noise.ar1(0.6), 30, num_samples=3000)
-    swept = jaxcp.sweep(KEY, lambda key: {"x": jax.random.normal(key)}, {}, num_reps=20_000, mesh=mesh_of(1))
-    return {
-        "segment": jaxcp.segment(y, penalty=6.0),
-        "cusum": online.run(online.cusum(), y),
-        "calibrate": (calibrate(mesh=mesh_of(1)), jax.jit(calibrate)()),
-        "sweep": swept.rows[0]["mean"],
-    }
-
-
-@pytest.mark.slow
-def test_the_gpu_schedules_of_large_batches_and_simulations():
-    expected = large_batches_and_simulations()
-    with gpu_schedule():
-        chex.assert_trees_all_close(large_batches_and_simulations(), expected, rtol=1e-4, atol=1e-4)
 
 
 def test_detectors_of_one_series_share_their_common_steps():

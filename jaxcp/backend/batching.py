@@ -57,6 +57,32 @@ def map_series(
     return by_platform(rows, cpu=in_turn if has_own_loops else fused(in_turn), gpu=side_by_side)
 
 
+def map_series_in_blocks(
+    stepwise: Callable[[Rows], Result],
+    blockwise: Callable[[Rows, int], tuple[Result, Array]],
+    rows: Rows,
+    n: int,
+    *,
+    passes_back: bool = False,
+) -> Result:
+    """`map_series` for a recursion over all pairs of `n` times. A GPU takes time in blocks.
+
+    `blockwise(row, the blocks' width)` also says whether it was accurate. If it was not,
+    the series beside it are taken point by point too. With `passes_back`, it keeps a state for each block.
+    """
+    is_brief = num_rows(rows) * n * n <= tuning.GPU_FEW_CELLS and not passes_back
+    width = tuning.GPU_WIDE_BLOCK if is_brief else tuning.GPU_NARROW_BLOCK
+    stepwise = jax.jit(stepwise)
+
+    def on_gpu(rows: Rows) -> Result:
+        points_each = n * max(width, n // width if passes_back else 0)
+        results, is_accurate = _side_by_side(lambda row: blockwise(row, width), rows, points_each)
+        point_by_point = partial(_side_by_side, stepwise, rows, n * math.isqrt(n))
+        return lax.cond(is_accurate.all(), lambda: results, point_by_point)
+
+    return by_platform(rows, cpu=fused(partial(lax.map, stepwise)), gpu=on_gpu)
+
+
 def map_streams(function: Callable[[Rows], Result], rows: Rows, *, has_scalar_state: bool) -> Result:
     """`map_series` for a loop over time. Where each step is scalar, a CPU fills its lanes with streams."""
     side_by_side = jax.vmap(function)
@@ -123,11 +149,14 @@ def sum_over(function: Callable[[Rows], Array], cases: Rows, zeros: Array, point
     return by_platform(cases, cpu=in_turn, gpu=side_by_side)
 
 
-def _side_by_side(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
-    total = num_rows(rows)
+def gpu_chunk_size(total: int, points_each: int) -> int:
+    """How many of `total` rows a GPU takes at once, in chunks of about one size."""
     most = max(1, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
-    num_chunks = math.ceil(total / most)
-    return in_chunks(jax.vmap(function), rows, math.ceil(total / max(num_chunks, 1)))
+    return math.ceil(total / max(math.ceil(total / most), 1))
+
+
+def _side_by_side(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
+    return in_chunks(jax.vmap(function), rows, gpu_chunk_size(num_rows(rows), points_each))
 
 
 def in_search_chunks(search: Callable[[Rows], Result], rows: Rows, n: int) -> Result:

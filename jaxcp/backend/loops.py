@@ -73,13 +73,14 @@ def spare_steps(n: int) -> int:
 
 
 def elementwise_scan(
-    step: Step[Carry, Output], carry: Carry, xs: PyTree, *, reverse: bool = False
+    step: Step[Carry, Output], carry: Carry, xs: PyTree, *, reverse: bool = False, is_long_step: bool = False
 ) -> tuple[Carry, Output]:
     """`long_scan` for a step that reduces nothing, so that a GPU can take many in one kernel.
 
-    On a GPU the last carry has been through no spare steps.
+    There the last carry has been through no spare steps. Of long steps it takes fewer, to compile sooner.
     """
-    on_gpu = partial(lax.scan, step, reverse=reverse, unroll=tuning.GPU_UNROLL)
+    unroll = tuning.GPU_UNROLL_OF_LONG_STEPS if is_long_step else tuning.GPU_UNROLL
+    on_gpu = partial(lax.scan, step, reverse=reverse, unroll=unroll)
     return by_platform(carry, xs, cpu=partial(long_scan, step, reverse=reverse), gpu=on_gpu)
 
 

@@ -1,14 +1,18 @@
 """Control flow that stays cheap under `vmap`, which would run every branch and give each loop many counters."""
 
 from collections.abc import Callable
+from functools import partial
 from typing import TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
 from jax.custom_batching import custom_vmap
+from jaxtyping import PyTree
 
+from jaxcp.backend.batching import gpu_chunk_size, on_flat_batch
 from jaxcp.backend.platforms import by_platform
+from jaxcp.base.arrays import filled
 
 Result = TypeVar("Result")
 
@@ -35,3 +39,37 @@ def either_branch(is_first: Array, first: Callable[[], Result], second: Callable
         return lax.switch(needs_second * (1 + needs_first), [first, second, jax.jit(both)])
 
     return by_platform(cpu=lambda: lax.cond(is_first, first, second), gpu=as_needed)
+
+
+def where_needed(
+    function: Callable[[PyTree, PyTree], Result],
+    row: PyTree,
+    shared: PyTree,
+    is_needed: Array,
+    points_each: int,
+) -> Result:
+    """`function(row, shared)`, for a costly step in a loop that most series soon leave.
+
+    On a GPU, where they run under `vmap`, those that need it are gathered into chunks, and the rest get zeros.
+    The function must get every traced value through its arguments.
+    """
+    function = jax.jit(function)
+
+    def of_rows(flagged: tuple[PyTree, Array], shared: PyTree) -> Result:
+        rows, is_needed = flagged
+        size = gpu_chunk_size(len(is_needed), points_each)
+        order = jnp.argsort(~is_needed)
+
+        def of_chosen(chosen: Array) -> Result:
+            return jax.vmap(function, (0, None))(jax.tree.map(lambda leaf: leaf[chosen], rows), shared)
+
+        def step(index: Array, results: Result) -> Result:
+            chosen = lax.dynamic_slice_in_dim(order, index * size, size)
+            return jax.tree.map(lambda whole, part: whole.at[chosen].set(part), results, of_chosen(chosen))
+
+        shapes = jax.eval_shape(of_chosen, order[:size])
+        zeros = jax.tree.map(lambda part: filled(order, 0, (len(order), *part.shape[1:]), part.dtype), shapes)
+        return lax.fori_loop(0, (is_needed.sum() + size - 1) // size, step, zeros) if size else zeros
+
+    on_gpu = partial(on_flat_batch, of_rows, (), (row, is_needed), shared)
+    return by_platform(cpu=partial(function, row, shared), gpu=on_gpu)

@@ -30,7 +30,9 @@ MOST_POINTS_UNOPTIMISED = 5000  # optimising would take seconds, and save millis
 BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
 
 # On a GPU
-GPU_UNROLL = 32  # steps of time in one kernel
+GPU_UNROLL, GPU_UNROLL_OF_LONG_STEPS = 32, 8  # steps of time in one kernel
+GPU_FEW_CELLS = 2**26  # up to here a recursion waits for its launches, and beyond for memory
+GPU_WIDE_BLOCK, GPU_NARROW_BLOCK = 64, 16  # for each; XLA makes one kernel of a narrow block's walk
 GPU_TABLE_POINTS = 2**25
 GPU_CHUNK_POINTS = 2**28  # values in memory at once, which is a gigabyte
 ARRAYS_ALIVE = 4  # about how many as large as its largest a program holds at once

@@ -8,11 +8,12 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float, PyTree
 
-from jaxcp.backend.batching import map_series, on_flat_batch
+from jaxcp.backend.batching import map_series, map_series_in_blocks, on_flat_batch
 from jaxcp.backend.entry import entry_point, standard_promotion
 from jaxcp.backend.loops import long_scan
 from jaxcp.base import checks
 from jaxcp.base.gaps import Gaps
+from jaxcp.bayes import blocks
 from jaxcp.bayes.passes import filter_series, for_each_problem, observed_sum, scan_for_gradients, stages_for
 from jaxcp.bayes.problem import Problem, Smooth, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
@@ -123,8 +124,17 @@ def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Smooth
     def of_one(problem: Problem) -> tuple[Array, Smooth]:
         return jax.value_and_grad(evidence)(problem.smooth, problem.gaps, problem.valid)
 
+    def in_blocks(problem: Problem, width: int) -> tuple[tuple[Array, Smooth], Array]:
+        def evidence(smooth: Smooth) -> tuple[Array, Array]:
+            return blocks.log_evidence(Problem(*smooth, problem.gaps, problem.valid), width)
+
+        (value, is_accurate), gradient = jax.value_and_grad(evidence, has_aux=True)(problem.smooth)
+        return (value, gradient), is_accurate
+
     def of_rows(rows: Problem, _: object) -> tuple[Array, Smooth]:
-        return map_series(of_one, rows)
+        if cap is not None:
+            return map_series(of_one, rows)
+        return map_series_in_blocks(of_one, in_blocks, rows, rows.x.shape[-1], passes_back=True)
 
     return on_flat_batch(of_rows, rows.valid.shape, rows, differentiable=of_rows)
 
@@ -154,8 +164,17 @@ def _bocd(inputs: Inputs, *, cap: int | None, keep: bool) -> Bocd:
             return _filter(problem, cap, keep, num_stages=1 if keep else stages_for(num_cells))
         return _filter(problem, cap, keep, scan=long_scan)
 
+    def in_blocks(problem: Problem, width: int) -> tuple[_Filtered, Array]:
+        found, is_accurate = blocks.filtered(problem, width)
+        return _Filtered(*found, posterior=None), is_accurate
+
     problems = jax.vmap(prepare)(inputs)
-    found = for_each_problem(filter_one, problems, differentiable=partial(_filter_differentiably, cap, keep))
+    found = for_each_problem(
+        filter_one,
+        problems,
+        blockwise=in_blocks if cap is None and not keep else None,  # a cap merges runs by their probabilities
+        differentiable=partial(_filter_differentiably, cap, keep),
+    )
     return jax.vmap(partial(_report, inputs.x.shape[-1]))(problems, found, jnp.asarray(inputs.threshold))
 
 

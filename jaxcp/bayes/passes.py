@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.batching import map_series, on_flat_batch
+from jaxcp.backend.batching import map_series, map_series_in_blocks, on_flat_batch
 from jaxcp.backend.vectors import fold_sum, whole_vectors
 from jaxcp.base.arrays import merge_leading_axes, num_rows
 from jaxcp.bayes.problem import Problem
@@ -126,16 +126,25 @@ def for_each_problem(
     function: Callable[..., Result],
     problems: Problem,
     *extras: Array | None,
+    blockwise: Callable[[Problem, int], tuple[Result, Array]] | None = None,
+    passes_back: bool = False,
     differentiable: Callable[..., Result] | None = None,
 ) -> Result:
     """`function(problem, *its extras, num_cells)` for each series, where `num_cells` is the whole batch's work.
 
-    `differentiable` takes all the problems.
+    `blockwise` and `passes_back` are those of `map_series_in_blocks`. `differentiable` takes all the problems.
     """
+    n = problems.x.shape[-1]
 
     def of_rows(rows: PyTree, _: object) -> Result:
-        num_cells = num_rows(rows) * problems.x.shape[-1] ** 2
-        return map_series(lambda row: function(*row, num_cells), rows)
+        def stepwise(row: PyTree) -> Result:
+            return function(*row, num_rows(rows) * n * n)
+
+        if blockwise is None:
+            return map_series(stepwise, rows)
+        return map_series_in_blocks(
+            stepwise, lambda row, width: blockwise(row[0], width), rows, n, passes_back=passes_back
+        )
 
     derivative = None if differentiable is None else lambda rows, _: differentiable(*rows)
     return on_flat_batch(of_rows, problems.valid.shape, (problems, *extras), differentiable=derivative)

@@ -34,6 +34,9 @@ class Tallies(NamedTuple):
     num_skipped: Array | None
 
 
+Kept = tuple[PyTree, Tallies]  # a model's statistics of some runs, and their tallies
+
+
 class Runs(NamedTuple):
     """Every hypothesis about the current run. The last axis is the run length."""
 
@@ -94,6 +97,25 @@ def log_sum_exp(values: Array) -> Array:
     return largest + jnp.log(fold_sum(exp_of_negative(values - largest)))
 
 
+def predict(
+    model: Model, kept: Kept, counts: Array, table: PyTree, previous: Array, x: Array, known: Known
+) -> tuple[Kept, Array]:
+    """What each run keeps after one more point, and the log density with which it predicted that."""
+
+    def add(kept: Kept, count: Array, row: PyTree) -> tuple[Kept, Array]:
+        stats, (weight, skipped) = kept
+        context = Context(count, row, previous, known.covariates, known.weight, count, count)
+        if weight is not None and known.weight is not None:
+            context, weight = context._replace(total_weight=weight), weight + known.weight
+        if skipped is not None and known.num_skipped is not None:
+            skipped = jnp.where(count > 0, skipped + revised(known.num_skipped, "the time of a trend"), 0)
+            context = context._replace(elapsed=count + skipped)
+        stats, log_density = model.add(stats, x, context)
+        return (stats, Tallies(weight, skipped)), log_density
+
+    return jax.tree.map(lambda leaf: leaf.astype(x.dtype), jax.vmap(add, -1, -1)(kept, counts, table))
+
+
 def advance(
     prior: Filter,
     runs: Runs,
@@ -115,21 +137,9 @@ def advance(
         learned = jnp.minimum(runs.longest, most).astype(x.dtype)
         counts, table = jax.tree.map(_with_last, (counts, table), (learned, model.tabulate(learned)))
 
-    def add(kept: tuple[PyTree, Tallies], count: Array, row: PyTree) -> tuple[tuple[PyTree, Tallies], Array]:
-        stats, (weight, skipped) = kept
-        context = Context(count, row, runs.previous, known.covariates, known.weight, count, count)
-        if weight is not None and known.weight is not None:
-            context, weight = context._replace(total_weight=weight), weight + known.weight
-        if skipped is not None and known.num_skipped is not None:
-            skipped = jnp.where(count > 0, skipped + revised(known.num_skipped, "the time of a trend"), 0)
-            context = context._replace(elapsed=count + skipped)
-        stats, log_density = model.add(stats, x, context)
-        return (stats, Tallies(weight, skipped)), log_density
-
     kept = runs.stats, runs.tallies
-    added, log_density = jax.vmap(add, -1, -1)(kept, counts, table)
-    added = jax.tree.map(lambda leaf: leaf.astype(x.dtype), added)
-    joint = runs.log_mass + log_density.astype(x.dtype)
+    added, log_density = predict(model, kept, counts, table, runs.previous, x, known)
+    joint = runs.log_mass + log_density
     log_predictive = total(joint)
     log_posterior = jnp.maximum(joint - log_predictive, IMPOSSIBLE)
     log_ending = log_posterior + jnp.log(prior.hazard)

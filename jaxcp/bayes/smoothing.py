@@ -19,6 +19,7 @@ from jaxcp.base import checks
 from jaxcp.base.random import FIRST_FREE_STREAM, key_words, threefry, unit_interval
 from jaxcp.base.special import exp_of_negative
 from jaxcp.base.types import Shape
+from jaxcp.bayes import blocks
 from jaxcp.bayes.passes import (
     Point,
     begin,
@@ -153,8 +154,8 @@ class _Seen(NamedTuple):
     likeliest_length: Array  # of a segment that stops there
 
 
-def _smoothed(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Array, Array]:
-    """The probabilities of change, the log evidence and the likeliest changes.
+def _smoothed(problem: Problem, num_cells: float) -> tuple[Array, Array, Array]:
+    """The probability of a start at each time, the log evidence, and each stop's likeliest earlier points.
 
     Unless the batch has few cells, the filter's state is kept only every √n steps, and recomputed between.
     """
@@ -197,22 +198,32 @@ def _smoothed(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Arr
         seen, log_closing = lax.scan(step, start, series)[1]
         _, starts_here = lax.scan(step_back, nothing_later, (series.time, log_closing), reverse=True)
     else:
-        blocks = in_square_blocks(series)
-        blocks = blocks._replace(time=jnp.arange(blocks.time.size, dtype="int32").reshape(blocks.time.shape))
-        states, seen = lax.scan(block_forwards, start, blocks)[1]
-        _, starts_here = lax.scan(block_backwards, nothing_later, (states, blocks), reverse=True)
+        squares = in_square_blocks(series)
+        squares = squares._replace(
+            time=jnp.arange(squares.time.size, dtype="int32").reshape(squares.time.shape)
+        )
+        states, seen = lax.scan(block_forwards, start, squares)[1]
+        _, starts_here = lax.scan(block_backwards, nothing_later, (states, squares), reverse=True)
     starts_here, log_predictive, lengths = (values.ravel()[:n] for values in (starts_here, *seen))
-    change_prob = jnp.where(jnp.arange(n) > 0, jnp.minimum(starts_here, 1), 0)
-    return change_prob, observed_sum(problem, log_predictive), _trace_back(problem, lengths)
+    return starts_here, observed_sum(problem, log_predictive), lengths
 
 
 def _posterior(inputs: Inputs) -> ChangepointPosterior:
     n = inputs.x.shape[-1]
 
+    def stepwise(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Array, Array]:
+        starts_here, evidence, lengths = _smoothed(problem, num_cells)
+        return starts_here, evidence, _trace_back(problem, lengths)
+
+    def in_blocks(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], Array]:
+        (starts_here, evidence, lengths), is_accurate = blocks.smoothed(problem, width)
+        return (starts_here, evidence, _trace_back(problem, lengths)), is_accurate
+
     def report(
-        problem: Problem, change_prob: Array, evidence: Array, is_change: Array
+        problem: Problem, starts_here: Array, evidence: Array, is_change: Array
     ) -> ChangepointPosterior:
         valid = problem.valid & ~jnp.isnan(evidence)
+        change_prob = jnp.where(jnp.arange(len(starts_here)) > 0, jnp.minimum(starts_here, 1), 0)
         return ChangepointPosterior(
             change_prob=jnp.where(valid, problem.gaps.unpack(change_prob, 0), jnp.nan)[:n],
             is_change=problem.gaps.unpack(is_change & valid, False)[:n],
@@ -221,9 +232,10 @@ def _posterior(inputs: Inputs) -> ChangepointPosterior:
         )
 
     problems = jax.vmap(prepare)(inputs)
-    return jax.vmap(report)(
-        problems, *for_each_problem(_smoothed, problems, differentiable=jax.vmap(_smoothed))
+    found = for_each_problem(
+        stepwise, problems, blockwise=in_blocks, passes_back=True, differentiable=jax.vmap(stepwise)
     )
+    return jax.vmap(report)(problems, *found)
 
 
 def _sample(inputs: Inputs) -> SegmentationDraw:

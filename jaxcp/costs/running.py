@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.loops import elementwise_scan
+from jaxcp.backend.loops import elementwise_scan, long_scan
 from jaxcp.costs.base import Cost, Mergeable, Part, Points
 from jaxcp.costs.kernel import Kernel, PairTotals
 from jaxcp.costs.parts import either, extended, singles
@@ -86,7 +86,8 @@ def _one_by_one(cost: Cost, steps: _Step, reverse: bool) -> Array:
         return part, cost.of_part(part)
 
     steps = _time_first(steps, -2)
-    return elementwise_scan(take_in, _first(cost, steps), steps)[1]
+    scan = partial(elementwise_scan, is_long_step=True) if cost.is_pointwise else long_scan
+    return scan(take_in, _first(cost, steps), steps)[1]
 
 
 def _in_blocks(cost: Cost, steps: _Step, reverse: bool) -> Array:

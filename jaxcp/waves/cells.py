@@ -1,7 +1,6 @@
 """Whether whole cells break away: name the worst, set it aside, and test the rest."""
 
 import math
-from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -10,10 +9,11 @@ from jax import Array, lax
 from jax.scipy.special import gammaln
 from jaxtyping import Bool, Float, Int
 
-from jaxcp.backend.mapped import either_branch
+from jaxcp.backend.mapped import either_branch, where_needed
 from jaxcp.waves.over_time import over_time
 from jaxcp.waves.relabelling import by_relabelling, memberships, relabellings
 from jaxcp.waves.residuals import Residuals
+from jaxcp.waves.windows import windows
 
 
 class Draws(NamedTuple):
@@ -52,6 +52,38 @@ def time_can_reach(alpha: Array, num_periods: Array) -> Array:
     return math.log(2) - log_orders < jnp.log(alpha)
 
 
+class _Round(NamedTuple):
+    """One wave, with the geos that are still compared."""
+
+    wave: Residuals
+    history: Residuals | None
+    cell: Int[Array, " geos"]
+    is_active: Bool[Array, " geos"]
+    relabels: Array
+
+
+def _against_null(null: str, compared: _Round, draws: Draws) -> tuple[Array, Array]:
+    """Each cell's statistic, and how many draws reach the largest."""
+    wave, history, cell, is_active, relabels = compared
+    dtype, num_cells = wave.values.dtype, draws.uniforms.shape[1]
+    members = memberships(cell, is_active, num_cells, dtype)
+
+    def relabel_afresh() -> tuple[Array, Array]:
+        dealt = memberships(relabellings(draws.geo_orders, cell, is_active), is_active, num_cells, dtype)
+        return by_relabelling(wave, is_active, members, dealt.T)
+
+    def relabel() -> tuple[Array, Array]:
+        if draws.first_relabelled is None:
+            return relabel_afresh()
+        as_at_first = partial(by_relabelling, wave, is_active, members, draws.first_relabelled)
+        return either_branch(is_active.all(), as_at_first, relabel_afresh)
+
+    resample = partial(over_time, wave, history, is_active, members, draws.uniforms)
+    if null == "auto":
+        return either_branch(relabels, relabel, resample)
+    return relabel() if null == "relabel" else resample()
+
+
 def search_cells(
     wave: Residuals,
     history: Residuals | None,
@@ -61,30 +93,15 @@ def search_cells(
     test: CellTest,
 ) -> CellSearch:
     """Name cells until the rest agree."""
-    dtype, (num_draws, num_cells, _) = wave.values.dtype, draws.uniforms.shape
-
-    def relabel(is_active: Array, members: Array) -> tuple[Array, Array]:
-        def afresh() -> tuple[Array, Array]:
-            dealt = memberships(relabellings(draws.geo_orders, cell, is_active), is_active, num_cells, dtype)
-            return by_relabelling(wave, is_active, members, dealt.T)
-
-        if draws.first_relabelled is None:
-            return afresh()
-        as_at_first = partial(by_relabelling, wave, is_active, members, draws.first_relabelled)
-        return either_branch(is_active.all(), as_at_first, afresh)
-
-    resample = partial(over_time, wave, history, uniforms=draws.uniforms)
-
-    def either(*args: Array) -> tuple[Array, Array]:
-        return either_branch(test.relabels, partial(relabel, *args), partial(resample, *args))
-
-    nulls: dict[str, Callable[[Array, Array], tuple[Array, Array]]]
-    nulls = {"relabel": relabel, "time": resample, "auto": either}
+    dtype, (num_draws, num_cells, num_periods) = wave.values.dtype, draws.uniforms.shape
+    points_each = num_draws * num_cells * max(len(cell), len(windows(num_periods).discount))
 
     def name_one(search: CellSearch) -> CellSearch:
         is_active = is_included & jnp.isnan(search.cell_p_value)[cell]
-        members = memberships(cell, is_active, num_cells, dtype)
-        statistics, reached = nulls[test.null](is_active, members)
+        compared = _Round(wave, history, cell, is_active, test.relabels)
+        statistics, reached = where_needed(
+            partial(_against_null, test.null), compared, draws, search.goes_on, points_each
+        )
         p_value = jnp.minimum((reached + 1).astype(dtype) / ((num_draws + 1) * test.share), 1)
         is_left = ((cell[None] == jnp.arange(num_cells)[:, None]) & is_active[None]).any(1)
         is_break, is_last = p_value <= test.alpha, is_left.sum() <= 2

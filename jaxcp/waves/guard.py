@@ -29,6 +29,7 @@ from jaxcp.waves.relabelling import memberships, smallest_p_value
 from jaxcp.waves.residuals import FEWEST_OBSERVED, Residuals, masked_mean, residuals
 from jaxcp.waves.result import WaveTest, verdict
 from jaxcp.waves.shocks import describe_shocks
+from jaxcp.waves.windows import windows
 
 Null = Literal["auto", "relabel", "time"]
 
@@ -188,7 +189,7 @@ def _wave_test(
             draws = _draws(key, design, (num_permutations, num_cells, num_geos, num_periods), dtype)
         draws = varying_like(rows.y, draws)
         one = partial(_one_wave, draws=draws, alpha=alpha, max_breaks=max_breaks, null=null, absent=absent)
-        points_each = num_permutations * num_cells * rows.y.shape[-2]
+        points_each = rows.y.shape[-2] * len(windows(rows.y.shape[-1]).discount)
         return map_series(one, rows, points_each=points_each, has_own_loops=True)
 
     level = revised(jnp.asarray(alpha, dtype), "the wave guard's two checks")

@@ -3,6 +3,7 @@
 Each walk is unrolled, so that it is one kernel whose running sums stay in registers.
 """
 
+import math
 from collections.abc import Sequence
 
 import jax.numpy as jnp
@@ -15,9 +16,9 @@ from jaxcp.backend.reductions import SUM, Reduction, Score, Terms
 
 
 def _in_blocks(y: Array) -> Array:
-    """As `[steps, blocks]`, filled up with missing values. With none, XLA would store what two passes share."""
-    num_blocks = len(y) // tuning.GPU_UNROLL + 1
-    steps = len(y) // num_blocks + 1
+    """As `[steps, blocks]`, filled up with missing values."""
+    num_blocks = math.ceil(len(y) / tuning.GPU_UNROLL)
+    steps = math.ceil(len(y) / num_blocks)
     return jnp.pad(y, (0, num_blocks * steps - len(y)), constant_values=jnp.nan).reshape(num_blocks, steps).T
 
 

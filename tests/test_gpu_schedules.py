@@ -1,0 +1,123 @@
+"""What a GPU would run, run on a CPU, beyond the contract suite's small batches."""
+
+from functools import partial
+
+import chex
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcp
+from jaxcp import noise, online
+from jaxcp.backend import tuning
+from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, steps
+
+
+def assert_as_on_a_cpu(function, *inputs, tolerance=3e-4):
+    with compiler_optimising(False):
+        expected = jax.jit(function)(*inputs)
+        with gpu_schedule():
+            got = jax.jit(function)(*inputs)
+    for a, b in zip(jax.tree.leaves(got), jax.tree.leaves(expected), strict=True):
+        np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance)
+
+
+def three_levels():
+    y = np.stack([steps(seed, [30, 18, 27], [0, 3, -2]) for seed in range(3)]).astype("float32")
+    y[1, [3, 20, 74]] = np.nan
+    return y
+
+
+@pytest.mark.parametrize("n", [1, 2, 7, 32, 33, 200])
+def test_a_gpu_s_scan_and_mad_on_ties_and_gaps(n):
+    rng = np.random.default_rng(n)
+    y = np.where(rng.random((40, n)) < rng.random((40, 1)), np.nan, rng.integers(0, 4, (40, n)))
+    assert_as_on_a_cpu(lambda y: (jaxcp.best_split(y, min_size=1), jaxcp.mad(y)), y)
+
+
+BAYESIAN_OPTIONS = {
+    "a hazard function": {"hazard": lambda length: 1 / (length + 3)},
+    "a regression": {"model": jaxcp.models.Regression(trend=True, lags=1)},
+    "weights": {"weights": np.linspace(0.5, 2, 75)},
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", BAYESIAN_OPTIONS)
+def test_bayesian_recursions_in_blocks(name, monkeypatch):
+    monkeypatch.setattr(tuning, "GPU_WIDE_BLOCK", 8)
+    monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 4)
+    options = BAYESIAN_OPTIONS[name]
+    gradient = jax.grad(lambda y: jaxcp.bocd(y, **options).log_evidence.sum())
+
+    def everything(y):
+        return jaxcp.bocd(y, **options), jaxcp.changepoint_posterior(y, **options), gradient(y)
+
+    assert_as_on_a_cpu(everything, three_levels())
+
+
+@pytest.mark.slow
+def test_blocks_lose_no_digits_to_an_outlier(monkeypatch):
+    monkeypatch.setattr(tuning, "GPU_WIDE_BLOCK", 16)
+    y, model = three_levels(), jaxcp.models.KnownVariance(mu0=0.0, variance=1.0)
+    y[0, 17] = 1e5
+    assert_as_on_a_cpu(lambda y: jaxcp.bocd(y, model=model).cp_prob, y)
+
+
+def with_own_keys(test):
+    return jax.vmap(lambda seed, y: test(jax.random.key(seed), y))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "test",
+    [
+        partial(jaxcp.permutation_test, num_permutations=99),
+        partial(jaxcp.permutation_test, num_permutations=99, cost="linear"),
+        partial(jaxcp.permutation_test, num_permutations=99, statistic=lambda y: jnp.nanmean(y[:9])),
+        partial(jaxcp.bootstrap_test, num_resamples=99),
+        lambda key, y: jaxcp.wave_test(
+            key, y[:72].reshape(12, 6) + 9, np.arange(12) % 3, num_permutations=99
+        ),
+    ],
+    ids=["mean", "linear", "own statistic", "bootstrap", "wave"],
+)
+def test_resampling_in_chunks_agrees_given_the_same_draws(test, monkeypatch):
+    monkeypatch.setattr("jaxcp.backend.shuffles.by_platform", lambda *args, cpu, gpu: cpu(*args))
+    monkeypatch.setattr(tuning, "GPU_CHUNK_POINTS", 40_000)
+    y = np.random.default_rng(0).standard_normal((7, 75)).astype("float32")
+    y[1, [3, 20]], y[2], y[3, 3::18], y[4, 40:] = np.nan, np.nan, y[3, 3::18] + 9, y[4, 40:] + 1
+    assert_as_on_a_cpu(lambda y: (test(KEY, y[0]), with_own_keys(test)(jnp.arange(7), y)), y, tolerance=2e-3)
+
+
+@pytest.mark.slow
+def test_only_the_waves_with_a_break_are_tested_again(monkeypatch):
+    monkeypatch.setattr("jaxcp.backend.shuffles.by_platform", lambda *args, cpu, gpu: cpu(*args))
+    monkeypatch.setattr(tuning, "GPU_CHUNK_POINTS", 200_000)
+    y, cell = np.random.default_rng(0).normal(50, 1, (9, 32, 8)).astype("float32"), np.arange(32) % 4
+    y[[2, 7], 0::4, 4:] += 9
+    y[7, 1::4, 2:] -= 5
+    guard = partial(jaxcp.wave_test, KEY, cell=cell, num_permutations=199)
+    assert np.sum(np.asarray(guard(y).is_shocked)[[2, 7]], -1).tolist() == [1, 2]
+    assert_as_on_a_cpu(guard, y, tolerance=2e-3)
+
+
+def large_batches_and_simulations():
+    """What has a GPU schedule that the contract suite's small batches do not reach."""
+    y = np.random.default_rng(0).standard_normal((150, 300))
+    calibrate = partial(jaxcp.calibrate, KEY, jnp.max, noise.ar1(0.6), 30, num_samples=3000)
+    swept = jaxcp.sweep(KEY, lambda key: {"x": jax.random.normal(key)}, {}, num_reps=20_000, mesh=mesh_of(1))
+    return {
+        "segment": jaxcp.segment(y, penalty=6.0),
+        "cusum": online.run(online.cusum(), y),
+        "calibrate": (calibrate(mesh=mesh_of(1)), jax.jit(calibrate)()),
+        "sweep": swept.rows[0]["mean"],
+    }
+
+
+@pytest.mark.slow
+def test_the_gpu_schedules_of_large_batches_and_simulations():
+    expected = large_batches_and_simulations()
+    with gpu_schedule():
+        chex.assert_trees_all_close(large_batches_and_simulations(), expected, rtol=1e-4, atol=1e-4)

@@ -16,6 +16,7 @@ from hypothesis import strategies as st
 from jax.sharding import AxisType, PartitionSpec
 
 import jaxcp
+from jaxcp.backend import tuning
 from tests.contract_cases import CASES, NOT_OF_A_SERIES
 from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, no_compiling, quick_and_slow, steps
 
@@ -252,7 +253,9 @@ def test_empty_batches_and_series(case):
         assert_invalid(fields(case.function(BATCH[:2, :0])))
 
 
-def test_the_gpu_schedule_gives_the_same_answers(case):
+def test_the_gpu_schedule_gives_the_same_answers(case, monkeypatch):
+    for size in ("GPU_UNROLL", "GPU_WIDE_BLOCK", "GPU_NARROW_BLOCK"):
+        monkeypatch.setattr(tuning, size, 8)  # several blocks, and soon compiled
     expected = fields(case.function(spoiled()))
     with gpu_schedule():
         got = fields(case.function(spoiled()))

@@ -121,3 +121,19 @@ def test_the_gpu_schedules_of_large_batches_and_simulations():
     expected = large_batches_and_simulations()
     with gpu_schedule():
         chex.assert_trees_all_close(large_batches_and_simulations(), expected, rtol=1e-4, atol=1e-4)
+
+
+@pytest.mark.slow
+def test_a_deferred_program_can_be_sharded_mapped_and_differentiated_twice(monkeypatch):
+    monkeypatch.setattr(tuning, "GPU_WIDE_BLOCK", 4)
+    monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 4)
+    split = jax.sharding.PartitionSpec("x")
+
+    def evidence(hazard, y):
+        return jaxcp.bocd(y, hazard=hazard).log_evidence
+
+    def transformed(y):
+        sharded = jax.shard_map(partial(evidence, 0.1), mesh=mesh_of(3), in_specs=split, out_specs=split)
+        return sharded(y), jax.vmap(jax.hessian(evidence), (None, 0))(0.1, y)
+
+    assert_as_on_a_cpu(transformed, three_levels(), tolerance=2e-3)

@@ -17,6 +17,7 @@ from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.deferred import by_platform_lazily
 from jaxcp.backend.entry import standard_promotion
 from jaxcp.backend.platforms import by_platform, by_platform_throughout
 from jaxcp.backend.snapshots import fingerprint_of
@@ -80,7 +81,7 @@ def map_series_in_blocks(
         point_by_point = partial(_side_by_side, stepwise, rows, n * math.isqrt(n))
         return lax.cond(is_accurate.all(), lambda: results, point_by_point)
 
-    return by_platform(rows, cpu=fused(partial(lax.map, stepwise)), gpu=on_gpu)
+    return by_platform_lazily(rows, cpu=fused(partial(lax.map, stepwise)), gpu=on_gpu)
 
 
 def map_streams(function: Callable[[Rows], Result], rows: Rows, *, has_scalar_state: bool) -> Result:

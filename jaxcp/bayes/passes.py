@@ -137,8 +137,10 @@ def for_each_problem(
     n = problems.x.shape[-1]
 
     def of_rows(rows: PyTree, _: object) -> Result:
+        num_cells = num_rows(rows) * n * n
+
         def stepwise(row: PyTree) -> Result:
-            return function(*row, num_rows(rows) * n * n)
+            return function(*row, num_cells)
 
         if blockwise is None:
             return map_series(stepwise, rows)

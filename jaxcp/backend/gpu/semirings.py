@@ -35,12 +35,16 @@ def _in_one_pass(weights: Array, axis: int) -> Summary:
         return lax.select(is_a, largest_a, largest_b), lax.select(is_a, place_a, place_b), total
 
     dtype, axis = weights.dtype, axis % weights.ndim
-    places = lax.broadcasted_iota("int32", weights.shape, axis)
-    nothing = np.finfo(dtype).min, np.int32(weights.shape[axis]), np.zeros((), dtype)
+    # For a second derivative, JAX 0.10 needs each operand to be a float that depends on the weights.
+    places, ones = (
+        lax.select(jnp.ones_like(weights, bool), constant, weights)
+        for constant in (lax.broadcasted_iota(dtype, weights.shape, axis), jnp.ones_like(weights))
+    )
+    nothing = np.finfo(dtype).min, np.array(weights.shape[axis], dtype), np.zeros((), dtype)
     # Without the barrier, XLA makes a further pass for each use that needs only a part.
-    reduced = lax.reduce((weights, places, jnp.ones_like(weights)), nothing, combine, (axis,))
+    reduced = lax.reduce((weights, places, ones), nothing, combine, (axis,))
     largest, place, share = lax.optimization_barrier(reduced)
-    return Summary(largest + jnp.log(share), largest, place)
+    return Summary(largest + jnp.log(share), largest, place.astype("int32"))
 
 
 @partial(jax.custom_jvp, nondiff_argnums=(1,))

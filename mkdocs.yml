@@ -10,7 +10,7 @@ nav:
   - limits.md
   - moving.md
   - reference.md
-  - Accuracy and speed: [accuracy.md, speed.md]
+  - Accuracy and speed: [accuracy.md, speed.md, gpu.md]
   - contributing.md
 exclude_docs: examples/
 markdown_extensions:

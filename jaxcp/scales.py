@@ -169,9 +169,11 @@ def _median_kernel(schedule: Schedule, y: Array, _: object = ()) -> Array:
 
 
 def _spread_by_sorting(y: Array) -> Spread:
+    """`spread_kernel`, from one sort."""
     ordered, count = jnp.sort(y, stable=False), jnp.sum(y == y, dtype="int32")
-    rank, finite = jnp.maximum((count + 1) // 2, 1), jnp.isfinite(ordered[count - 1] - ordered[0])
-    ranks = rank, count // 2 + 1
+    finite = jnp.isfinite(ordered[count - 1] - ordered[0])
+    ordered = jnp.where(jnp.isfinite(ordered), ordered, 0)  # which keeps NaN out of the gradient
+    ranks = jnp.maximum((count + 1) // 2, 1), count // 2 + 1
     lower, upper = (ordered[each - 1] for each in ranks)
     half_gap = (upper - lower) / 2
 

@@ -36,6 +36,12 @@ def test_a_gpu_s_scan_and_mad_on_ties_and_gaps(n):
     assert_as_on_a_cpu(lambda y: (jaxcp.best_split(y, min_size=1), jaxcp.mad(y)), y)
 
 
+def test_a_gpu_s_mad_has_the_same_gradient():
+    y = three_levels()
+    y[0, 5], y[2] = np.inf, np.nan
+    assert_as_on_a_cpu(jax.grad(lambda y: jnp.nansum(jaxcp.mad(y))), y)
+
+
 BAYESIAN_OPTIONS = {
     "a hazard function": {"hazard": lambda length: 1 / (length + 3)},
     "a regression": {"model": jaxcp.models.Regression(trend=True, lags=1)},

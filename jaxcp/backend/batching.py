@@ -16,12 +16,13 @@ from jax.sharding import NamedSharding, PartitionSpec
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
+from jaxcp.backend.chunks import in_chunks, vmap_in_chunks
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.deferred import by_platform_lazily
 from jaxcp.backend.entry import standard_promotion
 from jaxcp.backend.platforms import by_platform, by_platform_throughout
 from jaxcp.backend.snapshots import fingerprint_of
-from jaxcp.base.arrays import at, filled, merge_leading_axes, num_rows
+from jaxcp.base.arrays import at, merge_leading_axes, num_rows
 from jaxcp.base.types import Shape
 
 Rows = TypeVar("Rows")
@@ -53,7 +54,7 @@ def map_series(
     function = jax.jit(function)  # traced once for both platforms
     side_by_side: Callable[[Rows], Result] = jax.vmap(function)
     if points_each is not None:
-        side_by_side = partial(_side_by_side, function, points_each=points_each)
+        side_by_side = partial(vmap_in_chunks, function, points_each=points_each)
     in_turn = partial(lax.map, function)
     return by_platform(rows, cpu=in_turn if has_own_loops else fused(in_turn), gpu=side_by_side)
 
@@ -68,8 +69,8 @@ def map_series_in_blocks(
 ) -> Result:
     """`map_series` for a recursion over all pairs of `n` times. A GPU takes time in blocks.
 
-    `blockwise(row, the blocks' width)` also says whether it was accurate. If it was not,
-    the series beside it are taken point by point too. With `passes_back`, it keeps a state for each block.
+    `blockwise(row, the blocks' width)` also says whether it was accurate. If any was not, the whole batch
+    is taken point by point. With `passes_back`, it keeps a state for each block.
     """
     is_brief = num_rows(rows) * n * n <= tuning.GPU_FEW_CELLS and not passes_back
     width = tuning.GPU_WIDE_BLOCK if is_brief else tuning.GPU_NARROW_BLOCK
@@ -77,8 +78,8 @@ def map_series_in_blocks(
 
     def on_gpu(rows: Rows) -> Result:
         points_each = n * max(width, n // width if passes_back else 0)
-        results, is_accurate = _side_by_side(lambda row: blockwise(row, width), rows, points_each)
-        point_by_point = partial(_side_by_side, stepwise, rows, n * math.isqrt(n))
+        results, is_accurate = vmap_in_chunks(lambda row: blockwise(row, width), rows, points_each)
+        point_by_point = partial(vmap_in_chunks, stepwise, rows, n * math.isqrt(n))
         return lax.cond(is_accurate.all(), lambda: results, point_by_point)
 
     return by_platform_lazily(rows, cpu=fused(partial(lax.map, stepwise)), gpu=on_gpu)
@@ -91,81 +92,6 @@ def map_streams(function: Callable[[Rows], Result], rows: Rows, *, has_scalar_st
         on_cpu = partial(in_chunks, side_by_side, size=tuning.LANES)
         return by_platform(rows, cpu=fused(on_cpu), gpu=side_by_side)
     return map_series(function, rows)
-
-
-def in_chunks(function: Callable[[Rows], Result], rows: Rows, size: int) -> Result:
-    """Apply `function` to `size` rows at a time, so that its working set stays small."""
-    total = num_rows(rows)
-    if total <= size:
-        return function(rows)
-    traced_once = jax.jit(function)  # for its shapes and for the loop
-
-    def chunk_at(start: Array | int) -> Rows:
-        return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows)
-
-    def step(index: Array, results: Result) -> Result:
-        # The last chunk overlaps the one before, which spares a padded copy and a second compilation.
-        start = jnp.minimum(index * size, total - size)
-        write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
-        return jax.tree.map(write, results, traced_once(chunk_at(start)))
-
-    shapes, like = traced_once.eval_shape(chunk_at(0)), jax.tree.leaves(rows)[0]
-    blank = jax.tree.map(lambda part: filled(like, 0, (total, *part.shape[1:]), part.dtype), shapes)
-    return lax.fori_loop(0, math.ceil(total / size), step, blank)
-
-
-def in_cached_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
-    """`in_chunks` for a user's statistic, of a size that a CPU's cache or a GPU's memory holds."""
-    return _in_chunks_of(function, rows, points_each, tuning.CPU_STATISTIC_POINTS, tuning.GPU_TABLE_POINTS)
-
-
-def over_tables(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
-    """The same for a function that passes many times over a table of each row's `points_each` values."""
-    return _in_chunks_of(function, rows, points_each, tuning.CPU_TABLE_POINTS, tuning.GPU_TABLE_POINTS, fused)
-
-
-def _in_chunks_of(
-    function: Callable[[Rows], Result],
-    rows: Rows,
-    points_each: int,
-    on_cpu: int,
-    on_gpu: int,
-    mark: Callable[[Callable[..., Result]], Callable[..., Result]] = lambda loops: loops,
-) -> Result:
-    cpu, gpu = (
-        partial(in_chunks, function, size=max(1, points // points_each)) for points in (on_cpu, on_gpu)
-    )
-    return by_platform_throughout(rows, cpu=mark(cpu), gpu=gpu)
-
-
-def sum_over(function: Callable[[Rows], Array], cases: Rows, zeros: Array, points_each: int) -> Array:
-    """The sum of `function` over `cases`: in turn on a CPU, and on a GPU as many at once as its memory holds."""
-
-    def in_turn(cases: Rows) -> Array:
-        return lax.scan(lambda total, case: (total + function(case), None), zeros, cases)[0]
-
-    def side_by_side(cases: Rows) -> Array:
-        return _side_by_side(function, cases, points_each).sum(0, dtype=zeros.dtype)
-
-    return by_platform(cases, cpu=in_turn, gpu=side_by_side)
-
-
-def gpu_chunk_size(total: int, points_each: int) -> int:
-    """How many of `total` rows a GPU takes at once, in chunks of about one size."""
-    most = max(1, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
-    return math.ceil(total / max(math.ceil(total / most), 1))
-
-
-def _side_by_side(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
-    return in_chunks(jax.vmap(function), rows, gpu_chunk_size(num_rows(rows), points_each))
-
-
-def in_search_chunks(search: Callable[[Rows], Result], rows: Rows, n: int) -> Result:
-    """`search` on series of `n` points: in chunks on a CPU, and all at once on a GPU."""
-    size = tuning.LANES * math.ceil(tuning.CPU_SEARCH_POINTS / tuning.LANES / max(n, 1))
-    if num_rows(rows) <= size:
-        return search(rows)
-    return by_platform_throughout(rows, cpu=partial(in_chunks, search, size=size), gpu=search)
 
 
 def on_flat_batch(
@@ -259,7 +185,7 @@ def _map_with_own_options(
     def side_by_side(indices: Array) -> Result:
         each = jax.jit(partial(call, function))
         one = each.trace(jax.ShapeDtypeStruct((), indices.dtype))
-        return _side_by_side(each, indices, fingerprint_of(one.jaxpr).largest_array)
+        return vmap_in_chunks(each, indices, fingerprint_of(one.jaxpr).largest_array)
 
     return by_platform_throughout(
         jnp.arange(size), cpu=partial(lax.map, partial(call, folding)), gpu=side_by_side

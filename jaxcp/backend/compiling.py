@@ -4,6 +4,7 @@ import functools
 import gc
 import os
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -73,14 +74,18 @@ def _outermost(
     @functools.wraps(function)
     def traced(*args: PyTree, **kwargs: PyTree) -> Result:
         _make_room()
-        with known_platform("cpu" if _has_only_cpus() else None):
+        with running_at_once():
             return function(*args, **kwargs)
 
     return jax.jit(traced, static_argnames=static, compiler_options=_accepted(options))
 
 
+def running_at_once() -> AbstractContextManager[None]:
+    """For tracing what this process is about to run. If it has only CPUs, the platform is known."""
+    return known_platform("cpu" if _has_only_cpus() else None)
+
+
 def _has_only_cpus() -> bool:
-    """If so, a call that runs at once is compiled for one."""
     return set(backends()) == {"cpu"}
 
 

@@ -10,7 +10,8 @@ from jax import Array, lax
 from jax.custom_batching import custom_vmap
 from jaxtyping import PyTree
 
-from jaxcp.backend.batching import gpu_chunk_size, on_flat_batch
+from jaxcp.backend.batching import on_flat_batch
+from jaxcp.backend.chunks import gpu_chunk_size
 from jaxcp.backend.platforms import by_platform
 from jaxcp.base.arrays import filled
 
@@ -68,7 +69,9 @@ def where_needed(
             return jax.tree.map(lambda whole, part: whole.at[chosen].set(part), results, of_chosen(chosen))
 
         shapes = jax.eval_shape(of_chosen, order[:size])
-        zeros = jax.tree.map(lambda part: filled(order, 0, (len(order), *part.shape[1:]), part.dtype), shapes)
+        zeros = jax.tree.map(
+            lambda part: filled(is_needed, 0, (len(order), *part.shape[1:]), part.dtype), shapes
+        )
         return lax.fori_loop(0, (is_needed.sum() + size - 1) // size, step, zeros) if size else zeros
 
     on_gpu = partial(on_flat_batch, of_rows, (), (row, is_needed), shared)

@@ -16,7 +16,8 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning, walks
-from jaxcp.backend.batching import in_chunks, on_flat_batch
+from jaxcp.backend.batching import on_flat_batch
+from jaxcp.backend.chunks import in_chunks
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.cpu.sequential import Sequential
 from jaxcp.backend.cpu.striped import Striped, as_stripes

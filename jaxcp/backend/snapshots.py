@@ -4,6 +4,7 @@ JAX remembers a function by identity, so it misses a change to a global, a closu
 function reads. A snapshot traces the function again, and carries a digest of the trace into `jit`'s cache key.
 """
 
+import contextlib
 import dataclasses
 import hashlib
 import re
@@ -18,6 +19,7 @@ from jax.ad_checkpoint import checkpoint_name
 from jax.custom_batching import sequential_vmap
 from jaxtyping import PyTree
 
+from jaxcp.backend.compiling import is_outermost, running_at_once
 from jaxcp.backend.entry import reading
 from jaxcp.base.callables import Traceable, hashable
 
@@ -93,7 +95,7 @@ class Reader:
     def snapshot(self, function: Callable[..., PyTree], *args: PyTree) -> Snapshot:
         """Trace `function(*args)`. Of floats and arrays among `args`, only the types matter."""
         call = Traceable.of((function, *args))
-        with reading(self._moment):
+        with reading(self._moment), running_at_once() if is_outermost() else contextlib.nullcontext():
             traced = self._call.trace(call)
         fingerprint = fingerprint_of(traced.jaxpr)
         if len(traced.jaxpr.in_avals) > len(jax.tree.leaves(call)):  # JAX passes closed-over tracers first

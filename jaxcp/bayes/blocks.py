@@ -17,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.gpu.semirings import Summarise, Summary, by_best, by_sum, closure
+from jaxcp.backend.semirings import Summarise, Summary, by_best, by_sum, closure
 from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import IMPOSSIBLE, Kept

@@ -16,7 +16,8 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxcp import costs
-from jaxcp.backend.batching import in_search_chunks, on_flat_batch, sharded_like
+from jaxcp.backend.batching import on_flat_batch, sharded_like
+from jaxcp.backend.chunks import in_search_chunks
 from jaxcp.backend.compiling import is_outermost, program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.loops import loop_nest

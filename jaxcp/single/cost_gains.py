@@ -7,7 +7,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp import scales
-from jaxcp.backend.batching import in_search_chunks, on_flat_batch
+from jaxcp.backend.batching import on_flat_batch
+from jaxcp.backend.chunks import in_search_chunks
 from jaxcp.backend.loops import loop_nest
 from jaxcp.backend.sharing import shared_step
 from jaxcp.backend.vectors import argmin_of_columns

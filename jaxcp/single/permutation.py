@@ -13,7 +13,8 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp import scales
 from jaxcp.backend.arithmetic import share_of
-from jaxcp.backend.batching import in_cached_chunks, on_flat_batch, over_tables, sum_over
+from jaxcp.backend.batching import on_flat_batch
+from jaxcp.backend.chunks import in_cached_chunks, over_tables, sum_over
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.schedules import best_reordered

@@ -13,10 +13,7 @@ from jaxcp.backend.reductions import MIN
 from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks
 from jaxcp.costs import Cost, Mean, as_cost
-from jaxcp.costs.series import (
-    Series,
-    check_kernel_work,
-)
+from jaxcp.costs.series import Series, check_kernel_work
 
 Direction = Literal["both", "up", "down"]
 Result = TypeVar("Result")

@@ -1,0 +1,94 @@
+"""Take a batch in chunks that suit a CPU's cache or a GPU's memory."""
+
+import math
+from collections.abc import Callable
+from functools import partial
+from typing import TypeVar
+
+import jax
+import jax.numpy as jnp
+from jax import Array, lax
+
+from jaxcp.backend import tuning
+from jaxcp.backend.cpu.fusion import fused
+from jaxcp.backend.platforms import by_platform, by_platform_throughout
+from jaxcp.base.arrays import filled, num_rows
+
+Rows = TypeVar("Rows")
+Result = TypeVar("Result")
+
+
+def in_chunks(function: Callable[[Rows], Result], rows: Rows, size: int) -> Result:
+    """Apply `function` to `size` rows at a time, so that its working set stays small."""
+    total = num_rows(rows)
+    if total <= size:
+        return function(rows)
+    traced_once = jax.jit(function)  # for its shapes and for the loop
+
+    def chunk_at(start: Array | int) -> Rows:
+        return jax.tree.map(lambda leaf: lax.dynamic_slice_in_dim(leaf, start, size), rows)
+
+    def step(index: Array, results: Result) -> Result:
+        # The last chunk overlaps the one before, which spares a padded copy and a second compilation.
+        start = jnp.minimum(index * size, total - size)
+        write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
+        return jax.tree.map(write, results, traced_once(chunk_at(start)))
+
+    shapes, like = traced_once.eval_shape(chunk_at(0)), jax.tree.leaves(rows)[0]
+    blank = jax.tree.map(lambda part: filled(like, 0, (total, *part.shape[1:]), part.dtype), shapes)
+    return lax.fori_loop(0, math.ceil(total / size), step, blank)
+
+
+def in_cached_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
+    """`in_chunks` for a user's statistic, of a size that a CPU's cache or a GPU's memory holds."""
+    return _in_chunks_of(function, rows, points_each, tuning.CPU_STATISTIC_POINTS, tuning.GPU_TABLE_POINTS)
+
+
+def over_tables(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
+    """The same for a function that passes many times over a table of each row's `points_each` values."""
+    return _in_chunks_of(function, rows, points_each, tuning.CPU_TABLE_POINTS, tuning.GPU_TABLE_POINTS, fused)
+
+
+def _in_chunks_of(
+    function: Callable[[Rows], Result],
+    rows: Rows,
+    points_each: int,
+    on_cpu: int,
+    on_gpu: int,
+    mark: Callable[[Callable[..., Result]], Callable[..., Result]] = lambda loops: loops,
+) -> Result:
+    cpu, gpu = (
+        partial(in_chunks, function, size=max(1, points // points_each)) for points in (on_cpu, on_gpu)
+    )
+    return by_platform_throughout(rows, cpu=mark(cpu), gpu=gpu)
+
+
+def sum_over(function: Callable[[Rows], Array], cases: Rows, zeros: Array, points_each: int) -> Array:
+    """The sum of `function` over `cases`: in turn on a CPU, and on a GPU as many at once as its memory holds."""
+
+    def in_turn(cases: Rows) -> Array:
+        return lax.scan(lambda total, case: (total + function(case), None), zeros, cases)[0]
+
+    def side_by_side(cases: Rows) -> Array:
+        return vmap_in_chunks(function, cases, points_each).sum(0, dtype=zeros.dtype)
+
+    return by_platform(cases, cpu=in_turn, gpu=side_by_side)
+
+
+def gpu_chunk_size(total: int, points_each: int) -> int:
+    """How many of `total` rows a GPU takes at once, in chunks of about one size."""
+    most = max(1, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
+    return math.ceil(total / max(math.ceil(total / most), 1))
+
+
+def vmap_in_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
+    """`vmap`, in chunks that a GPU's memory holds."""
+    return in_chunks(jax.vmap(function), rows, gpu_chunk_size(num_rows(rows), points_each))
+
+
+def in_search_chunks(search: Callable[[Rows], Result], rows: Rows, n: int) -> Result:
+    """`search` on series of `n` points: in chunks on a CPU, and all at once on a GPU."""
+    size = tuning.LANES * math.ceil(tuning.CPU_SEARCH_POINTS / tuning.LANES / max(n, 1))
+    if num_rows(rows) <= size:
+        return search(rows)
+    return by_platform_throughout(rows, cpu=partial(in_chunks, search, size=size), gpu=search)

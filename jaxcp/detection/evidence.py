@@ -50,7 +50,7 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
     """
 
     def by_pruning(penalty: Array) -> Array:
-        level, _ = pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty)
+        level, _ = pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty, evicts=True)
         return trace_back(size, starts_by_stop(level, _MIN_SIZE))
 
     def by_sums(penalty: Array) -> Array:

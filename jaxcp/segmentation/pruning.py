@@ -17,7 +17,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend.loops import long_scan
+from jaxcp.backend.loops import long_scan, with_entry
 from jaxcp.backend.vectors import fold_max, fold_min
 from jaxcp.base.arrays import filled
 from jaxcp.base.special import Wide, compensated_add
@@ -55,13 +55,34 @@ def lookahead(y: Array, min_size: int) -> tuple[Array, Array]:
     return lax.fori_loop(1, min_size, add, (jnp.zeros_like(y), jnp.zeros_like(y)))
 
 
+def _with_newcomer(kept: _Candidates, newcomer: _Candidates, index: Array, slot: Array) -> _Candidates:
+    """Of one series, the fields that no step changes are written in that slot alone."""
+    placed = jax.tree.map(partial(jnp.where, index == slot), newcomer, kept)
+    if slot.ndim:
+        return placed
+    fixed = "start", "beaten_low", "beaten_high"
+    return placed._replace(
+        **{name: with_entry(getattr(kept, name), slot, getattr(newcomer, name)) for name in fixed}
+    )
+
+
 def pruned_level(
-    y: Array, size: Array, min_size: int, slots: int, penalty: Array, below: Level | None = None
+    y: Array,
+    size: Array,
+    min_size: int,
+    slots: int,
+    penalty: Array,
+    below: Level | None = None,
+    *,
+    evicts: bool = False,
 ) -> tuple[Level, Array]:
     """Segment `y`, and say whether the slots ran out, in which case the result may not be the best.
 
     Each change costs `penalty`. With `below`, the last segment instead follows one of that level's
     segmentations, which adds exactly one change.
+
+    If it `evicts`, a newcomer takes the worst candidate's slot, so that few slots still give a good result.
+    Otherwise it takes one that was free a step ago, and less of a step has to wait for the pruning.
     """
     zeros = jnp.zeros_like(y[0])
     index = jnp.arange(slots, dtype="int32").reshape(-1, *[1] * zeros.ndim)
@@ -88,14 +109,18 @@ def pruned_level(
         low = jnp.where(left < old.low, old.low, left)
         high = jnp.where(right > old.high, old.high, right)
         lives = (low <= high) & ((low < old.beaten_low) | (high > old.beaten_high))
-        last_mean = fold_max(jnp.where(old.cost == fold_min(old.cost), mean, -jnp.inf))
+        ranking = cost if evicts else old.cost
+        last_mean = fold_max(jnp.where(ranking == fold_min(ranking), mean, -jnp.inf))
         pivot = last_mean if lower is None else lower.mean  # where the newcomer's change buys nothing
         touches = (left <= pivot) & (pivot <= right)
         beaten = fold_min(jnp.where(touches, left, jnp.inf)), fold_max(jnp.where(touches, right, -jnp.inf))
+        living_cost = jnp.where(lives, cost, jnp.inf)
 
         # Each start's cost up to `min_size` points ahead, less those points' own squares.
         offset = (value - mean) - mean_lost + ahead_mean
-        totals = cost + offset * offset * (length * min_size / (length + min_size))
+        totals = (living_cost if evicts else cost) + offset * offset * (
+            length * min_size / (length + min_size)
+        )
         best_old = fold_min(totals)
         is_new_best = entry_cost < best_old
         start = jnp.where(is_new_best, time, fold_min(jnp.where(totals == best_old, old.start, time)))
@@ -104,15 +129,20 @@ def pruned_level(
         left_over = jnp.where(is_new_best, entry.minus(increase), best - increase)
         level = Level(start.astype("int32"), increase, Wide(ahead_squares, left_over), last_mean)
 
-        # Like the pivot, the slot comes from the step before, so that it need not wait for this one's costs.
-        slot = fold_min(jnp.where(old.cost < jnp.inf, slots, index))
-        overflowed |= (slot == slots) & (time + min_size <= size)
+        if evicts:
+            worst = fold_max(living_cost)
+            slot, is_full = fold_min(jnp.where(living_cost == worst, index, slots)), worst < jnp.inf
+        else:
+            slot = fold_min(jnp.where(old.cost < jnp.inf, slots, index))
+            is_full = slot == slots
+        overflowed |= is_full & (time + min_size <= size)
         newcomer = _Candidates(
             entry.minus(increase), time, value, zeros, zeros - jnp.inf, zeros + jnp.inf, *beaten
         )
-        kept_cost = jnp.where(lives, cost - increase, jnp.inf)
-        kept = _Candidates(kept_cost, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high)
-        new = jax.tree.map(partial(jnp.where, index == slot), newcomer, kept)
+        kept = _Candidates(
+            living_cost - increase, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high
+        )
+        new = _with_newcomer(kept, newcomer, index, slot)
 
         if lower is None:
             following = Wide(ahead_squares, left_over + penalty)

@@ -11,6 +11,7 @@ from typing import Any, TypeVar
 import jax
 import numpy as np
 from jax import lax
+from jax.extend.backend import backends
 from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
 from jaxtyping import PyTree
 
@@ -23,6 +24,7 @@ from jaxcp.base.arrays import num_rows
 Result = TypeVar("Result")
 
 _AXIS = "blocks"
+_SMALL_JOB = 2**20  # values, which a CPU finishes in less time than a GPU's program takes to compile
 # A caller's `with` block does not reach other threads, which would then compile another program.
 _THREAD_SETTINGS: tuple[Any, ...] = (
     jax.enable_x64,
@@ -32,6 +34,17 @@ _THREAD_SETTINGS: tuple[Any, ...] = (
     jax.numpy_rank_promotion,
     jax.numpy_dtype_promotion,
 )
+
+
+@contextlib.contextmanager
+def device_for(num_values: int) -> Iterator[None]:
+    """Make the CPU the default device for a small job, unless the user has chosen one."""
+    is_free_to_move = jax.default_device.value is None and jax.default_backend() != "cpu"
+    if is_free_to_move and num_values <= _SMALL_JOB and "cpu" in backends():
+        with jax.default_device(jax.local_devices(backend="cpu")[0]):
+            yield
+    else:
+        yield
 
 
 def flat_mesh(mesh: Mesh | None) -> Mesh:

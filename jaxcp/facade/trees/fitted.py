@@ -5,6 +5,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from jaxcp.backend.devices import device_for
 from jaxcp.backend.entry import standard_promotion
 from jaxcp.topology.convergence import Draws
 from jaxcp.topology.hashing import combine_lanes, topology_hash_lanes
@@ -28,6 +29,7 @@ class BartzFit:
         # A single chain may have no axis of its own.
         leading_axes = self._forests[0].split_tree.shape[:-2]
         self._chains_and_samples = (1, *leading_axes)[-2:]
+        self._num_nodes = sum(forest.split_tree.size for forest in self._forests)
 
     @classmethod
     def of(cls, source: object) -> "BartzFit | None":
@@ -37,7 +39,8 @@ class BartzFit:
 
     def history(self) -> TopologyHistory:
         """The saved samples, which follow the burn-in. Their moves are unknown."""
-        hashes = [combine_lanes(*topology_hash_lanes(f.var_tree, f.split_tree)) for f in self._forests]
+        with device_for(self._num_nodes):
+            hashes = [combine_lanes(*topology_hash_lanes(f.var_tree, f.split_tree)) for f in self._forests]
         nodes = [np.count_nonzero(forest.split_tree, -1) for forest in self._forests]
         shape = (*self._chains_and_samples, sum(of_forest.shape[-1] for of_forest in hashes))
         return TopologyHistory(
@@ -62,9 +65,9 @@ class BartzFit:
         """For each forest, the draws of what it predicts for each outcome, on the latent scale."""
         from bartz.mcmcloop import evaluate_trace
 
-        points = jnp.asarray(self._points())
         # bartz is written for JAX's default rules.
-        with standard_promotion():
+        with device_for(self._num_nodes), standard_promotion():
+            points = jnp.asarray(self._points())
             sums = [
                 np.asarray(evaluate_trace(points, f, flatten_chains=True), np.float64) for f in self._forests
             ]

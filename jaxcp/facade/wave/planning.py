@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING
 import jax
 import numpy as np
 
+from jaxcp.backend.devices import device_for
 from jaxcp.base import checks
 from jaxcp.base.tables import Cell, Row, format_cell, format_table
 from jaxcp.facade.frames import TableLike
@@ -121,7 +122,6 @@ def plan_wave(
     )
     guard = partial(
         wave_test,
-        jax.random.key(seed),
         cell=cell,
         history=earlier if earlier.shape[-1] >= FEWEST_EARLIER_PERIODS else None,
         alpha=alpha,
@@ -132,8 +132,9 @@ def plan_wave(
         np.arange(num_periods) >= num_periods // 2
     )
 
+    @device_for(waves.size)
     def caught(shock: float) -> float:
-        found = guard(waves + shock * pattern)
+        found = guard(jax.random.key(seed), waves + shock * pattern)
         if not found.valid.any():
             raise ValueError("this design has too few geos, cells or periods for the guard to reach alpha")
         return float(found.detected.mean())

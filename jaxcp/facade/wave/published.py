@@ -3,6 +3,7 @@
 import jax
 import numpy as np
 
+from jaxcp.backend.devices import device_for
 from jaxcp.base.columns import standardise
 from jaxcp.base.tables import Cell, Row
 from jaxcp.bayes.filtering import bocd
@@ -16,7 +17,8 @@ def published_rule(panel: Panel, hazard: float, threshold: float, fewest: int) -
     counts = members @ np.isfinite(panel.y)
     means = members @ np.nan_to_num(panel.y) / np.maximum(counts, 1)
     contrasts = means - means[panel.control]
-    found = jax.device_get(bocd(standardise(contrasts)[0], hazard=hazard, threshold=threshold))
+    with device_for(contrasts.size):
+        found = jax.device_get(bocd(standardise(contrasts)[0], hazard=hazard, threshold=threshold))
     is_whole = (counts >= max(fewest, 1)).all(1)
     varies = np.ptp(contrasts, axis=1) > 1e-12 * np.abs(means).max()
     is_judged = is_whole & is_whole[panel.control] & found.valid & varies

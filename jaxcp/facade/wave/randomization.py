@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from jax import Array
 
+from jaxcp.backend.devices import device_for
 from jaxcp.base.columns import standardise
 from jaxcp.base.tables import Cell, Row
 from jaxcp.facade import frames
@@ -56,6 +57,7 @@ def randomization(panel: Panel, history: np.ndarray, alpha: float, fewest: int, 
     unit, is_left_out = typical_unit(panel.y), (np.bincount(cell)[cell] < fewest)[:, None]
     y, history = (np.where(is_left_out, np.nan, outcome / unit) for outcome in (panel.y, history))
 
+    @device_for(y.size)
     def test(y: np.ndarray, level: float, null: Null = "auto") -> WaveTest:
         found = wave_test(
             jax.random.key(seed),

@@ -100,10 +100,16 @@ def test_an_interrupted_comparison_resumes(tmp_path, monkeypatch):
         mesh=mesh_of(1),
     )
     unbroken, calls, absorb = compare(), iter(range(13)), rates.absorb_tail
-    with monkeypatch.context() as patched, pytest.raises(StopIteration):
+
+    def absorb_or_interrupt(*args):
+        if next(calls, None) is None:
+            raise KeyboardInterrupt
+        absorb(*args)
+
+    with monkeypatch.context() as patched, pytest.raises(KeyboardInterrupt):
         patched.setattr(checkpoint, "_SHORTEST_INTERVAL", 0)
         patched.setattr(checkpoint, "_TIME_PER_SAVE_TIME", 0)
-        patched.setattr(rates, "absorb_tail", lambda *args: (next(calls), absorb(*args)))
+        patched.setattr(rates, "absorb_tail", absorb_or_interrupt)
         compare(checkpoint=tmp_path / "c")
     assert compare(checkpoint=tmp_path / "c").to_dict() == unbroken.to_dict()
 

@@ -3,7 +3,7 @@
 import collections
 import contextlib
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
@@ -16,12 +16,16 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec, get_abstract_mesh
 from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
-from jaxcp.backend.compiling import is_outermost, num_cores, program
+from jaxcp.backend.chunks import gpu_chunk_size
+from jaxcp.backend.compiling import is_outermost, num_cores, program, running_at_once
 from jaxcp.backend.cpu.fusion import is_fusing
-from jaxcp.backend.platforms import by_platform
+from jaxcp.backend.platforms import by_platform, known_platform
 from jaxcp.base.arrays import num_rows
 
 Result = TypeVar("Result")
+MapBlocks = Callable[..., PyTree]  # `map_blocks` with its mesh given
+
+INDEX = np.uint32  # of a block or a replication
 
 _AXIS = "blocks"
 _SMALL_JOB = 2**20  # values, which a CPU finishes in less time than a GPU's program takes to compile
@@ -58,26 +62,26 @@ def _is_cpu(mesh: Mesh) -> bool:
     return mesh.devices.flat[0].platform == "cpu"
 
 
+def is_gpu(mesh: Mesh) -> bool:
+    """Whether outcomes should be reduced where they are, since the host could not keep up with them."""
+    return not _is_cpu(mesh)
+
+
 def describe_tracing(mesh: Mesh) -> str:
     """All outside jaxcp's source that shapes a trace or its draws on these devices."""
-    return f"JAX {jax.__version__} on {mesh.devices.flat[0].platform}{', fusing' if is_fusing() else ''}"
+    facts = [f"JAX {jax.__version__} on {mesh.devices.flat[0].platform}"]
+    if is_fusing():
+        facts.append("fusing")
+    with running_at_once():
+        if known_platform.value is None:  # as for a mesh of CPUs in a process that also has a GPU
+            facts.append("traced for any platform")
+    return ", ".join(facts)
 
 
 def replications_side_by_side(largest_array: int) -> int:
     """How many replications can run at once with their largest array still in the cache."""
     fitting = max(1, tuning.SWEEP_BLOCK_ELEMENTS // largest_array)
     return min(tuning.WIDEST_SWEEP_BLOCK, 2 ** int(math.log2(fitting)))
-
-
-def blocks_per_chunk(mesh: Mesh, total: int, wanted: int | None = None) -> int:
-    """How many of `total` blocks to run in one call: the same number on each device, and about `wanted` in all."""
-    if wanted is not None:
-        each = wanted // mesh.size
-    elif _is_cpu(mesh):
-        each = 1 if mesh.size == 1 else tuning.BLOCKS_PER_CPU
-    else:
-        each = tuning.BLOCKS_PER_GPU
-    return mesh.size * max(1, min(each, math.ceil(total / mesh.size)))
 
 
 def num_threads(mesh: Mesh) -> int:
@@ -106,30 +110,48 @@ def on_threads(function: Callable[[int], Result], arguments: range, threads: int
             yield pending.popleft().result()
 
 
+def one_ahead(started: Iterable[Result]) -> Iterator[Result]:
+    """Each item once the next has been started, so that a device works on that while the host reads this."""
+    waiting: list[Result] = []
+    for item in started:
+        yield from waiting
+        waiting = [item]
+    yield from waiting
+
+
+def dealt_out(mesh: Mesh) -> NamedSharding:
+    """An equal share of the blocks for each device."""
+    return NamedSharding(mesh, PartitionSpec(_AXIS))
+
+
 def scatter(mesh: Mesh, blocks: np.ndarray) -> jax.Array:
     """Deal the entries of a host array, the same in every process, out to the devices."""
-    return jax.make_array_from_callback(
-        blocks.shape, NamedSharding(mesh, PartitionSpec(_AXIS)), blocks.__getitem__
-    )
+    return jax.make_array_from_callback(blocks.shape, dealt_out(mesh), blocks.__getitem__)
 
 
-@partial(program, static=("function", "mesh", "gather"))
-def map_blocks(
+def local_copy(gathered: PyTree) -> PyTree:
+    """That of one of this process's devices. Work on it need not keep step with other processes."""
+    return jax.tree.map(lambda array: array.addressable_data(0), gathered)
+
+
+def _map_blocks(
     function: Callable[[PyTree, PyTree], Result],
     mesh: Mesh | None,
     shared: PyTree,
     blocks: PyTree,
     gather: bool = True,
+    width: int | None = None,
 ) -> Result:
     """`function(shared, block)` for each entry of `blocks`, whose length is a multiple of the mesh's.
 
-    With `gather`, every device and so every process gets all the results.
+    With `gather`, every device and so every process gets all the results. A GPU takes `width` blocks at once.
     """
     is_spread = mesh is not None and mesh.size > 1
 
     def on_device(shared: PyTree, blocks: PyTree) -> Result:
         one = partial(function, shared)
-        in_turn, side_by_side = partial(lax.map, one), partial(lax.map, one, batch_size=tuning.BLOCKS_PER_GPU)
+        in_turn = partial(lax.map, one)
+        side_by_side = partial(lax.map, one, batch_size=width or tuning.BLOCKS_PER_GPU)
         if num_rows(blocks) == 1:
             results = jax.tree.map(lambda leaf: leaf[None], one(jax.tree.map(lambda leaf: leaf[0], blocks)))
         elif mesh is None:
@@ -145,6 +167,26 @@ def map_blocks(
     return jax.shard_map(
         on_device, mesh=mesh, in_specs=(whole, split), out_specs=whole if gather else split, check_vma=False
     )(shared, blocks)
+
+
+_STATIC = "function", "mesh", "gather", "width"
+map_blocks = program(_map_blocks, static=_STATIC)
+map_on_gpus = jax.jit(
+    _map_blocks, static_argnames=_STATIC
+)  # which can be compiled ahead, to learn its scratch
+
+
+def mapper(mesh: Mesh | None) -> MapBlocks:
+    """`map_blocks` on these devices."""
+    mapping = map_on_gpus if mesh is not None and is_gpu(mesh) else map_blocks
+    return lambda function, shared, blocks, gather=True: mapping(
+        function, mesh, shared, blocks, gather=gather
+    )
+
+
+def gpu_width(largest_array: int) -> int:
+    """How many blocks with such an array to take at once, where the card and the scratch are not known."""
+    return gpu_chunk_size(tuning.BLOCKS_PER_GPU, largest_array)
 
 
 def is_inside_a_transformation() -> bool:

@@ -1,6 +1,7 @@
 """Thresholds with a chosen false-positive rate."""
 
 import math
+from functools import partial
 
 import jax
 import jax.numpy as jnp
@@ -8,9 +9,9 @@ import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
-from jaxcp.backend import devices
+from jaxcp.backend import devices, sizing
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.snapshots import Reader
+from jaxcp.backend.snapshots import Reader, Snapshot
 from jaxcp.base import checks
 from jaxcp.base.callables import HostKey, Statistic, Traceable, apply_statistic
 from jaxcp.base.pytrees import Pytree
@@ -76,7 +77,7 @@ def calibrate(
         noise: A function `(key, shape)`, such as `noise.gaussian()`.
         n: The length of the series.
         alpha: The false-positive rate.
-        num_samples: How many null series to simulate. Only one block of them is in memory at a time.
+        num_samples: How many null series to simulate. Only a chunk of them is in memory at a time.
         mesh: The devices to use. By default all, or the current one inside `jit` and the like.
     """
     checks.check_callable("of a series", statistic=statistic)
@@ -85,14 +86,18 @@ def calibrate(
     checks.PROBABILITY.check_scalar(alpha=alpha)
     check_enough_nulls(alpha, num_samples=num_samples)
     key, size, reader = checks.as_key(key), min(block_size(n), num_samples), Reader()
-    nulls = reader.snapshot(_Nulls(statistic, noise, size, n), key, np.zeros((), "int32"))
+
+    def read_nulls(points_each: int) -> Snapshot:
+        return reader.snapshot(_Nulls(statistic, noise, size, n, points_each), key, np.zeros((), "int32"))
+
+    nulls = read_nulls(points_each=1)
+    if sizing.is_oversized(nulls.fingerprint.largest_array):
+        nulls = read_nulls(math.ceil(nulls.fingerprint.largest_array / size))
     source = Traceable.of((nulls, size))
     if devices.is_inside_a_transformation():
         mesh = None if mesh is None else devices.flat_mesh(mesh)
         return _upper_quantile(_nulls_at_once(key, source, num_samples, mesh), alpha)
-    return _upper_quantile(
-        _nulls_in_chunks(HostKey.of(key), source, num_samples, devices.flat_mesh(mesh)), alpha
-    )
+    return _calibrate_in_chunks(HostKey.of(key), source, num_samples, devices.flat_mesh(mesh), alpha)
 
 
 class _Nulls(Pytree):
@@ -102,10 +107,11 @@ class _Nulls(Pytree):
     noise: Noise
     size: int
     n: int
+    points_each: int  # of the statistic's largest array, where that is known to matter
 
     def __call__(self, key: Array, index: Array) -> Array:
         series = draw(self.noise, jax.random.fold_in(key, index), (self.size, self.n))
-        return apply_statistic(self.statistic, series)
+        return sizing.in_pieces(partial(apply_statistic, self.statistic), series, self.points_each)
 
 
 def _null_block(shared: tuple[Array | HostKey, Traceable], index: Array) -> Array:
@@ -116,21 +122,40 @@ def _null_block(shared: tuple[Array | HostKey, Traceable], index: Array) -> Arra
 
 def _nulls_at_once(key: Array, source: Traceable, count: int, mesh: Mesh | None) -> Array:
     num_devices = 1 if mesh is None else mesh.size
-    blocks = jnp.arange(math.ceil(count / source.value[1] / num_devices) * num_devices)
-    return devices.map_blocks(_null_block, mesh, (key, source), blocks).ravel()[:count]
+    nulls, size = source.value
+    blocks = jnp.arange(math.ceil(count / size / num_devices) * num_devices)
+    width = devices.gpu_width(nulls.fingerprint.largest_array)
+    return devices.map_blocks(_null_block, mesh, (key, source), blocks, width=width).ravel()[:count]
 
 
-def _nulls_in_chunks(key: HostKey, source: Traceable, count: int, mesh: Mesh) -> np.ndarray:
-    """The same values, from all cores, and on the host: results tied to a mesh could not meet other arrays."""
-    num_blocks = math.ceil(count / source.value[1])
-    offsets = np.arange(devices.blocks_per_chunk(mesh, num_blocks), dtype=np.int32)
+def _calibrate_in_chunks(
+    key: HostKey, source: Traceable, count: int, mesh: Mesh, alpha: Number
+) -> Calibration:
+    """From the same values, on all cores. The result is tied to no mesh, so that it can meet other arrays."""
 
-    def simulate(first: int) -> np.ndarray:
-        blocks = devices.scatter(mesh, offsets + first)
-        return np.asarray(devices.map_blocks(_null_block, mesh, (key, source), blocks)).ravel()
+    def simulate(map_blocks: devices.MapBlocks, indices: Array) -> Array:
+        return map_blocks(_null_block, (key, source), indices)
 
+    _, size = source.value
+    num_blocks = math.ceil(count / size)
+    offsets = np.arange(sizing.blocks_per_chunk(mesh, simulate, num_blocks, size), dtype=devices.INDEX)
     firsts = range(0, num_blocks, len(offsets))
-    return np.concatenate(list(devices.on_threads(simulate, firsts, devices.num_threads(mesh))))[:count]
+
+    def launch(first: int) -> Array:
+        return simulate(devices.mapper(mesh), devices.scatter(mesh, offsets + devices.INDEX(first)))
+
+    if devices.is_gpu(mesh):
+        started = devices.one_ahead(map(launch, firsts))
+        chunks = [devices.local_copy(chunk).block_until_ready() for chunk in started]
+        found = _upper_quantile(_joined(chunks, count), jax.device_get(alpha))
+        return jax.device_put(jax.device_get(found))
+    on_host = devices.on_threads(lambda first: np.asarray(launch(first)), firsts, devices.num_threads(mesh))
+    return _upper_quantile(np.concatenate(list(on_host)).ravel()[:count], alpha)
+
+
+@partial(jax.jit, static_argnums=1)
+def _joined(chunks: list[Array], count: int) -> Array:
+    return jnp.concatenate(chunks).ravel()[:count]
 
 
 @jax.jit

@@ -7,7 +7,7 @@ import hashlib
 import os
 import re
 import time
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
 import filelock
@@ -128,11 +128,16 @@ class Checkpoint:
             "The file is left as it is, and jaxcp.read_checkpoint shows its totals"
         )
 
-    def save(self, stages: list[Progress], *, only_if_due: bool = False) -> None:
-        """Replace the file in one step."""
-        started = time.monotonic()
-        if self.path is None or not self._is_writer or (only_if_due and started < self._next_save):
+    def is_due(self) -> bool:
+        """Whether it is time for this process to save."""
+        return self._is_writer and time.monotonic() >= self._next_save
+
+    def save(self, stages: list[Progress], settle: Callable[[], None] = lambda: None) -> None:
+        """Replace the file in one step. `settle` first brings the totals up to date, which counts as saving."""
+        if self.path is None or not self._is_writer:
             return
+        started = time.monotonic()
+        settle()
         arrays: Totals = {}
         for index, stage in enumerate(stages):
             arrays |= {f"{index}/{field}": array for field, array in stage.totals.items()}

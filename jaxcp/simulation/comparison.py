@@ -18,9 +18,9 @@ from jaxcp.base import checks, tables
 from jaxcp.base.callables import HostKey
 from jaxcp.base.random import as_threefry
 from jaxcp.noise import Noise
-from jaxcp.simulation import rates
+from jaxcp.simulation import rates, scoring, tallies
 from jaxcp.simulation.calibration import block_size, check_enough_nulls
-from jaxcp.simulation.checkpoint import Outcomes, Totals
+from jaxcp.simulation.checkpoint import Totals
 from jaxcp.simulation.runner import run_stages
 from jaxcp.simulation.stages import Absorb, Chunking, Stage, check_reps
 from jaxcp.simulation.trials import Detector, Verdict, simulate_chunk
@@ -92,7 +92,8 @@ def compare(
         null_noise: Set all thresholds on this noise, not on each noise itself.
         pad_to: Pad each series with NaN to the smallest of these lengths that holds it, so that lengths
             share a compiled program. The detectors must skip NaN, as the built-in ones do.
-        chunk_size: About how many series are in flight at once. It never changes the draws.
+        chunk_size: About how many series are in flight at once; on a GPU, no more than its memory holds.
+            It never changes the draws.
         mesh: The devices to use; all by default.
         checkpoint: A file to save progress to, and to resume from if it exists. A larger `num_reps`
             extends it. A larger `num_nulls` moves the thresholds, so the run then starts again.
@@ -124,7 +125,7 @@ def compare(
         "null_noise": null_noise,
         "pad_to": list(pad_to),
     }
-    plan = _Plan(host_key, chunking, functions, names, shift, from_end, tolerance, alpha, pad_to)
+    plan = _Plan(host_key, functions, names, shift, from_end, tolerance, alpha, pad_to)
     cells = []
     null_stages: dict[tuple[str | None, int], int] = {}
     for (noise_name, noise), n in itertools.product(noises.items(), lengths):
@@ -150,7 +151,6 @@ class _Plan:
     """The stages of a comparison. Adding one gives its index."""
 
     key: HostKey
-    chunking: Chunking
     verdicts: list[Verdict]
     is_calibrated: dict[str, bool]
     shift: float | None
@@ -160,22 +160,43 @@ class _Plan:
     pad_to: Sequence[int]
     stages: list[Stage] = dataclasses.field(default_factory=list)
     reader: Reader = dataclasses.field(default_factory=Reader)
+    known: dict[int, tuple[Totals, rates.Thresholds]] = dataclasses.field(default_factory=dict)
 
     def add_nulls(self, cell: tables.Row, noise: Noise, count: int) -> int:
         keep_tail = partial(rates.absorb_tail, self.alpha, count)
-        return self._add(cell, noise, count, _CALIBRATION, None, lambda _: keep_tail)
+
+        def tally(_: list[Totals], own: Totals) -> tallies.Tally:
+            return tallies.Tail(rates.tail_size(self.alpha, count), own)
+
+        return self._add(cell, noise, count, _CALIBRATION, None, lambda _: keep_tail, tally)
 
     def add_scoring(self, cell: tables.Row, noise: Noise, count: int, null_stage: int | None) -> int:
-        def scorer(totals: list[Totals]) -> Absorb:
-            thresholds, onset = self.thresholds(totals, null_stage), cell["n"] - self.from_end
-            return partial(_absorb_scores, self.is_calibrated, thresholds, onset, self.tolerance)
+        names = list(self.is_calibrated)
 
-        return self._add(cell, noise, count, _EVALUATION, self.shift, scorer)
+        def rule(totals: list[Totals]) -> scoring.Rule:
+            levels = self.thresholds(totals, null_stage).levels
+            return scoring.Rule(self._calibrated_mask, levels, cell["n"] - self.from_end, self.tolerance)
+
+        def absorber(totals: list[Totals]) -> Absorb:
+            return partial(scoring.absorb, names, rule(totals))
+
+        def tally(totals: list[Totals], own: Totals) -> tallies.Tally:
+            return tallies.Summed(scoring.score, partial(scoring.merge, names), own, rule(totals))
+
+        return self._add(cell, noise, count, _EVALUATION, self.shift, absorber, tally)
 
     def thresholds(self, totals: list[Totals], null_stage: int | None) -> rates.Thresholds:
         if null_stage is None:
             return rates.Thresholds.unset(len(self.verdicts))
-        return rates.thresholds_from(totals[null_stage], self.alpha, np.array([*self.is_calibrated.values()]))
+        tails = totals[null_stage]
+        # Reading them off sorts the tails, so it is done once.
+        if null_stage not in self.known or self.known[null_stage][0] is not tails:
+            self.known[null_stage] = tails, rates.thresholds_from(tails, self.alpha, self._calibrated_mask)
+        return self.known[null_stage][1]
+
+    @property
+    def _calibrated_mask(self) -> np.ndarray:
+        return np.array(list(self.is_calibrated.values()))
 
     def _add(
         self,
@@ -185,14 +206,17 @@ class _Plan:
         stream: int,
         shift: float | None,
         absorber: Callable[[list[Totals]], Absorb],
+        tally: Callable[[list[Totals], Totals], tallies.Tally],
     ) -> int:
         n, key = cell["n"], as_threefry(self.key.key)  # noises and detectors are handed keys of that kind
         width = min((padded for padded in self.pad_to if padded >= n), default=n)
         source = self.reader.snapshot(noise, key, (block_size(width), width))
         verdicts = [self.reader.snapshot(verdict, key, np.zeros(width)) for verdict in self.verdicts]
-        onset, mesh = n - self.from_end, self.chunking.mesh
-        simulate = partial(simulate_chunk, mesh, self.key, verdicts, n, width, onset, source, stream, shift)
-        self.stages.append(Stage(cell, [source, *verdicts], count, block_size(width), simulate, absorber))
+        onset = n - self.from_end
+        simulate = partial(simulate_chunk, self.key, verdicts, n, width, onset, source, stream, shift)
+        self.stages.append(
+            Stage(cell, [source, *verdicts], count, block_size(width), simulate, absorber, tally)
+        )
         return len(self.stages) - 1
 
 
@@ -231,36 +255,6 @@ def _checked_lengths(lengths: Sequence[int], shift: float | None, from_end: int,
                 f"from_end must be less than the shortest of lengths, {min(lengths)}; got {from_end}"
             )
     return lengths
-
-
-def _absorb_scores(
-    is_calibrated: dict[str, bool],
-    thresholds: rates.Thresholds,
-    onset: int,
-    tolerance: int,
-    totals: Totals,
-    outcomes: Outcomes,
-    _first: int,
-) -> None:
-    calibrated = np.array(list(is_calibrated.values()))
-    for name in np.array(list(is_calibrated))[~calibrated & (outcomes["detected"][0] < 0)]:
-        raise ValueError(f"detectors[{str(name)!r}] is uncalibrated, so its result must have .detected")
-    usable = ~calibrated | ~np.isnan(thresholds.levels[1])
-
-    def fires(prefix: str) -> tuple[np.ndarray, np.ndarray]:
-        above = outcomes[prefix + "statistic"] > thresholds.levels[:, None]
-        valid = outcomes[prefix + "valid"] & usable
-        totals["num_invalid"] = totals.get("num_invalid", 0) + (~valid).sum(0)
-        return np.where(calibrated, above, outcomes[prefix + "detected"] > 0), valid
-
-    rates.count_hits(totals, "fpr", *fires(""))
-    if "shifted valid" in outcomes:
-        hits, valid = fires("shifted ")
-        location = outcomes["shifted location"]
-        is_near = (abs(location - onset) <= tolerance) & (location >= 0)
-        # A detector that gives no locations has no `power`, rather than a power of zero.
-        rates.count_hits(totals, "power", hits & is_near, valid & (location >= 0).any(0))
-        rates.count_hits(totals, "power_anywhere", hits, valid)
 
 
 def _report(

@@ -1,9 +1,12 @@
 """Thresholds and detection rates from streams of outcomes, with their joint sampling error."""
 
+import itertools
+from collections.abc import Mapping
 from typing import NamedTuple
 
 import numpy as np
 
+from jaxcp.base.types import AnyArray, Numbers
 from jaxcp.simulation.calibration import rank_sd, tail_ranks
 from jaxcp.simulation.checkpoint import Outcomes, Totals
 
@@ -25,17 +28,32 @@ class Thresholds(NamedTuple):
         )
 
 
+def tail_size(alpha: float, num_nulls: int) -> int:
+    """How many of the largest null statistics can affect a threshold or its error."""
+    return min(int(tail_ranks(alpha, num_nulls)[2]) + 1, num_nulls)
+
+
+def store_tail(totals: Totals, values: np.ndarray, indices: np.ndarray) -> None:
+    """Replace the tails by these, `[detectors, tail_size]` in falling order."""
+    used = np.array([np.count_nonzero(own > -np.inf) for own in values])
+    totals.update(values=values, indices=indices, floor=values[:, -1].astype(float), used=used)
+
+
+def _make_room(totals: Totals, num_slots: int) -> None:
+    for name, empty in (("values", -np.inf), ("indices", -1)):
+        if num_lacking := num_slots - totals[name].shape[1]:
+            totals[name] = np.pad(totals[name], [(0, 0), (0, num_lacking)], constant_values=empty)
+
+
 def absorb_tail(alpha: float, num_nulls: int, totals: Totals, outcomes: Outcomes, first: int) -> None:
     """Keep each detector's largest null statistics and their indices; the rest can't affect a threshold."""
     statistics = np.where(outcomes["valid"], outcomes["statistic"], np.nan).T
-    needed = min(int(tail_ranks(alpha, num_nulls)[2]) + 1, num_nulls)
+    needed = tail_size(alpha, num_nulls)
     if not totals:
-        shape = len(statistics), 2 * needed
-        totals.update(values=np.full(shape, -np.inf, statistics.dtype), indices=np.full(shape, -1, np.int32))
-        totals.update(
-            floor=np.full(shape[0], -np.inf), used=np.zeros(shape[0], int), count=np.zeros(shape[0], int)
-        )
-    totals["count"] += (statistics == statistics).sum(1)
+        shape = len(statistics), 1
+        store_tail(totals, np.full(shape, -np.inf, statistics.dtype), np.full(shape, -1, np.int32))
+    _make_room(totals, 2 * needed)  # so that the tails are seldom pruned
+    add_counts(totals, {"count": (statistics == statistics).sum(1)})
     for detector, fresh in enumerate(statistics):
         (rising,) = np.nonzero(fresh > totals["floor"][detector])
         values, indices, used = fresh[rising], first + rising, totals["used"][detector]
@@ -63,19 +81,25 @@ def thresholds_from(totals: Totals, alpha: float, is_calibrated: np.ndarray) -> 
         found.rate_gap[detector] = max(ranks[2] - ranks[0], 1) / count
         found.std_error[detector] = (high - low) / found.rate_gap[detector] * rank_sd(alpha, count) / count
         exceeding[detector] = totals["indices"][detector, values >= threshold] if high > low else np.array([])
-    for a, of_a in exceeding.items():
-        for b, of_b in exceeding.items():
-            count = max(totals["count"][a], totals["count"][b])
-            both = len(np.intersect1d(of_a, of_b, assume_unique=True))
-            found.covariance[a, b] = (both / count - len(of_a) * len(of_b) / count**2) / count
+    for (a, of_a), (b, of_b) in itertools.combinations_with_replacement(exceeding.items(), 2):
+        count = max(totals["count"][a], totals["count"][b])
+        both = len(of_a if a == b else np.intersect1d(of_a, of_b, assume_unique=True))
+        found.covariance[a, b] = found.covariance[b, a] = (
+            both / count - len(of_a) * len(of_b) / count**2
+        ) / count
     return found
 
 
-def count_hits(totals: Totals, name: str, hits: np.ndarray, valid: np.ndarray) -> None:
-    """Add `hits[3 levels, reps, detectors]` to the totals, with the cross-products that pairing needs."""
-    both = np.concatenate([hits[1] & valid, valid], axis=1).astype(np.float64)
-    totals[f"{name}/products"] = totals.get(f"{name}/products", 0) + both.T @ both
-    totals[f"{name}/hits"] = totals.get(f"{name}/hits", 0) + (hits & valid).sum(1)
+def count_hits(name: str, hits: AnyArray, valid: AnyArray) -> dict[str, AnyArray]:
+    """The counts of `hits[3 levels, reps, detectors]`, with the cross-products that pairing needs."""
+    both = hits.__array_namespace__().concatenate([hits[1] & valid, valid], axis=1).astype(np.float64)
+    return {f"{name}/products": both.T @ both, f"{name}/hits": (hits & valid).sum(1)}
+
+
+def add_counts(totals: Totals, counts: Mapping[str, Numbers]) -> None:
+    """Add a chunk's counts to the totals."""
+    for name, count in counts.items():
+        totals[name] = totals.get(name, 0) + np.asarray(count)
 
 
 def rates_from(totals: Totals, name: str, thresholds: Thresholds) -> tuple[np.ndarray, np.ndarray]:

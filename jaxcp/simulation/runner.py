@@ -2,15 +2,20 @@
 
 import os
 import sys
+from collections.abc import Callable, Iterator
 
 import jax
 from tqdm import tqdm
 
+from jaxcp.backend import devices
 from jaxcp.simulation import checkpoint, resuming
 from jaxcp.simulation.checkpoint import Progress, Totals
-from jaxcp.simulation.stages import Chunking, Stage, num_outcomes
+from jaxcp.simulation.stages import Absorb, Chunking, Stage, num_outcomes
+from jaxcp.simulation.tallies import Tally
 
 _QUIET_SECONDS = 2
+
+_Step = tuple[int, Callable[[], None]]  # how many replications are done, and what brings the totals that far
 
 
 def run_stages(
@@ -32,16 +37,39 @@ def run_stages(
         totals = [own.totals for own in progress]
         with _progress_bar(stages, progress, show_progress) as bar:
             for stage, own in zip(stages, progress):
-                absorb = stage.absorber(totals)
-                for first, outcomes in chunking.outcomes(stage, own.done, stage.num_reps):
-                    absorb(own.totals, outcomes, first)
-                    own.done = first + num_outcomes(outcomes)
-                    own.sample = own.sample or resuming.sample_of(outcomes)
-                    file.save(progress, only_if_due=True)
-                    bar.update(num_outcomes(outcomes))
+                if own.done >= stage.num_reps:
+                    continue
+                if stage.tally is not None and devices.is_gpu(chunking.mesh):
+                    tally = stage.tally(totals, own.totals)
+                    steps = _on_device(stage, own, chunking, tally, needs_sample=path is not None)
+                else:
+                    steps = _on_host(stage, own, chunking, stage.absorber(totals))
+                for done, settle in steps:
+                    bar.update(done - own.done)
+                    own.done = done
+                    if file.is_due():
+                        file.save(progress, settle)
         # After an error the totals may hold half a chunk, so then the last save stands.
         file.save(progress)
     return totals
+
+
+def _on_host(stage: Stage, own: Progress, chunking: Chunking, absorb: Absorb) -> Iterator[_Step]:
+    for first, outcomes in chunking.outcomes(stage, own.done, stage.num_reps):
+        absorb(own.totals, outcomes, first)
+        own.sample = own.sample or resuming.sample_of(outcomes)
+        yield first + num_outcomes(outcomes), lambda: None
+
+
+def _on_device(
+    stage: Stage, own: Progress, chunking: Chunking, tally: Tally, *, needs_sample: bool
+) -> Iterator[_Step]:
+    for chunk in chunking.chunks(stage, own.done, stage.num_reps):
+        tally.add(chunk)
+        if needs_sample and not own.sample:
+            own.sample = resuming.sample_of(chunk.read()[1])
+        yield chunk.stop, tally.settle
+    tally.settle()
 
 
 def _progress_bar(stages: list[Stage], progress: list[Progress], is_wanted: bool) -> tqdm:

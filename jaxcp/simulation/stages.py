@@ -5,13 +5,13 @@ from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
-from jax import Array
 from jax.sharding import Mesh
 
-from jaxcp.backend import devices
+from jaxcp.backend import devices, sizing
 from jaxcp.backend.snapshots import Snapshot
 from jaxcp.base import checks
 from jaxcp.simulation.checkpoint import Outcomes, Totals
+from jaxcp.simulation.tallies import Chunk, Tally
 
 MOST_REPS = 2**31 - 2**27  # leaves room for the last chunk in a 32-bit index
 
@@ -25,10 +25,12 @@ class Stage(NamedTuple):
     functions: list[Snapshot]  # all of the user's code that it runs
     num_reps: int
     block_size: int
-    simulate: Callable[[Array], dict[str, Array]]  # each block's first index -> arrays [blocks, size, ...]
-    absorber: Callable[
-        [list[Totals]], Absorb
-    ]  # from the totals of all stages, of which it reads earlier ones
+    simulate: sizing.Simulate  # from each block's first index to named arrays [blocks, size, ...]
+    # Both take the totals of all stages, of which they read earlier ones.
+    absorber: Callable[[list[Totals]], Absorb]
+    tally: (
+        Callable[[list[Totals], Totals], Tally] | None
+    )  # for its own totals, unless they hold every outcome
 
 
 def check_reps(**options: int) -> None:
@@ -52,23 +54,31 @@ class Chunking(NamedTuple):
         return cls(devices.flat_mesh(mesh), chunk_size)
 
     def outcomes(self, stage: Stage, start: int, stop: int) -> Iterator[tuple[int, Outcomes]]:
-        """The replications from `start` to `stop`, as each chunk's first index and its outcomes."""
-        wanted = None if self.chunk_size is None else self.chunk_size // stage.block_size
-        count = devices.blocks_per_chunk(self.mesh, math.ceil(stage.num_reps / stage.block_size), wanted)
-        offsets = np.arange(count, dtype=np.uint32) * np.uint32(stage.block_size)
+        """The replications from `start` to a later `stop`, as each chunk's first index and its outcomes."""
+        if devices.is_gpu(self.mesh):
+            return map(Chunk.read, devices.one_ahead(self.chunks(stage, start, stop)))
+        launch, firsts = self._plan(stage, start, stop)
+        return devices.on_threads(lambda first: launch(first).read(), firsts, devices.num_threads(self.mesh))
 
-        def simulate(first: int) -> tuple[int, Outcomes]:
-            arrays = stage.simulate(devices.scatter(self.mesh, offsets + np.uint32(first)))
-            wanted = slice(max(start - first, 0), stop - first)
-            host = {name: np.asarray(array) for name, array in arrays.items()}
-            return first + wanted.start, {
-                name: a.reshape(-1, *a.shape[2:])[wanted] for name, a in host.items()
-            }
+    def chunks(self, stage: Stage, start: int, stop: int) -> Iterator[Chunk]:
+        """The same, left on the devices. Each is started when it is asked for."""
+        return map(*self._plan(stage, start, stop))
+
+    def _plan(self, stage: Stage, start: int, stop: int) -> tuple[Callable[[int], Chunk], range]:
+        """How to start a chunk from its first index, and those indices."""
+        size = stage.block_size
+        wanted = None if self.chunk_size is None else self.chunk_size // size
+        total = math.ceil(stage.num_reps / size)
+        count = sizing.blocks_per_chunk(self.mesh, stage.simulate, total, size, wanted)
+        offsets = np.arange(count, dtype=devices.INDEX) * devices.INDEX(size)
+        map_blocks = devices.mapper(self.mesh)
+
+        def launch(first: int) -> Chunk:
+            blocks = stage.simulate(map_blocks, devices.scatter(self.mesh, offsets + devices.INDEX(first)))
+            return Chunk(blocks, first, max(start, first), min(stop, first + count * size))
 
         # A block may draw from one key, so a run that ended inside one goes on from that block's start.
-        block_start = start - start % stage.block_size
-        firsts = range(block_start, stop if start < stop else 0, count * stage.block_size)
-        return devices.on_threads(simulate, firsts, devices.num_threads(self.mesh))
+        return launch, range(start - start % size, stop, count * size)
 
 
 def num_outcomes(outcomes: Outcomes) -> int:

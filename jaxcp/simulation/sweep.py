@@ -20,7 +20,7 @@ from jaxcp.base import checks, tables
 from jaxcp.base.callables import HostKey, Traceable
 from jaxcp.base.pytrees import Pytree
 from jaxcp.base.random import as_threefry
-from jaxcp.simulation import moments
+from jaxcp.simulation import moments, tallies
 from jaxcp.simulation.checkpoint import Totals
 from jaxcp.simulation.runner import run_stages
 from jaxcp.simulation.stages import Chunking, Stage, check_reps
@@ -85,7 +85,7 @@ def sweep(
             share permutations, but must be uncorrelated for the standard error to hold.
         keep: Return every replication, at 8 bytes each.
         chunk_size: About how many replications are in flight at once. By default it suits the trial's
-            largest array. It never changes the draws.
+            largest array, and a GPU takes no more than its memory holds. It never changes the draws.
         mesh: The devices to use; all by default.
         checkpoint: A file to save progress to, and to resume from if it exists. A larger `num_reps`
             extends it.
@@ -109,6 +109,9 @@ def sweep(
     host_key, reader = HostKey.of(key), Reader()
     absorb = partial(moments.absorb, num_reps if keep else 0)
 
+    def tally(_: list[Totals], own: Totals) -> tallies.Tally:
+        return tallies.Summed(moments.reduce, moments.merge, own)
+
     def stage_of(values: tables.Row) -> Stage:
         cell = reader.snapshot(
             _Cell(trial, values, block_size if batched else None), key, np.zeros((), "uint32")
@@ -121,8 +124,11 @@ def sweep(
                 chunk_size or num_reps,
             )
         shared = host_key, Traceable.of((cell, size))
-        simulate = partial(devices.map_blocks, _whole_block if batched else _block, chunking.mesh, shared)
-        return Stage(values, [cell], num_reps, size, simulate, lambda _: absorb)
+
+        def simulate(map_blocks: devices.MapBlocks, firsts: Array) -> dict[str, Array]:
+            return map_blocks(_whole_block if batched else _block, shared, firsts)
+
+        return Stage(values, [cell], num_reps, size, simulate, lambda _: absorb, None if keep else tally)
 
     totals = run_stages([*map(stage_of, cells)], chunking, checkpoint, settings, show_progress=progress)
     rows = [

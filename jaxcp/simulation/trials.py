@@ -5,10 +5,9 @@ from collections.abc import Callable
 import jax
 import jax.numpy as jnp
 from jax import Array
-from jax.sharding import Mesh
 from jaxtyping import PyTree
 
-from jaxcp.backend import devices
+from jaxcp.backend import devices, sizing
 from jaxcp.backend.sharing import sharing_work
 from jaxcp.backend.snapshots import Snapshot
 from jaxcp.base.callables import HostKey, Traceable
@@ -44,7 +43,6 @@ class Verdict(Pytree):
 
 
 def simulate_chunk(
-    mesh: Mesh,
     key: HostKey,
     verdicts: list[Snapshot],
     n: int,
@@ -53,16 +51,17 @@ def simulate_chunk(
     noise: Snapshot,
     stream: int,
     shift: float | None,
+    map_blocks: devices.MapBlocks,
     firsts: Array,
 ) -> dict[str, Array]:
     """The outcomes of the blocks that start at `firsts`: series of `n` points, padded to `width`."""
     # Two programs, so that a detector compiles once for all noises, and a noise once for all detectors.
     detectors = Traceable.of(verdicts)
     shared = key, stream, n, Traceable.of((noise, width))
-    blocks = devices.map_blocks(_draw_block, mesh, shared, firsts, gather=False)
-    outcomes = devices.map_blocks(_detect_block, mesh, (detectors, n, onset, 0.0), blocks)
+    blocks = map_blocks(_draw_block, shared, firsts, gather=False)
+    outcomes = map_blocks(_detect_block, (detectors, n, onset, 0.0), blocks)
     if shift is not None:
-        shifted = devices.map_blocks(_detect_block, mesh, (detectors, n, onset, float(shift)), blocks)
+        shifted = map_blocks(_detect_block, (detectors, n, onset, float(shift)), blocks)
         outcomes |= {f"shifted {name}": values for name, values in shifted.items()}
     return outcomes
 
@@ -86,4 +85,6 @@ def _detect_block(
         with sharing_work():
             return [verdict(key, series) for verdict in detectors.value]
 
-    return jax.tree.map(lambda *columns: jnp.stack(columns, -1), *jax.vmap(judge)(y))
+    points_each = max(verdict.fingerprint.largest_array for verdict in detectors.value)
+    verdicts = sizing.in_pieces(jax.vmap(judge), y, points_each)
+    return jax.tree.map(lambda *columns: jnp.stack(columns, -1), *verdicts)

@@ -34,6 +34,8 @@ _SINE_SERIES = [(-1) ** k / math.factorial(2 * k + 1) for k in reversed(range(7)
 @jax.tree_util.register_dataclass
 @dataclasses.dataclass(frozen=True, eq=False)
 class _Noise:
+    """An elementwise noise: its draws, in order, are the first of those of any larger shape."""
+
     sampler: Callable[..., Array] = dataclasses.field(metadata={"static": True})
     parameters: dict[str, PyTree]
 
@@ -42,17 +44,25 @@ class _Noise:
         key, shape = checks.as_key(key), tuple(np.atleast_1d(shape).astype(int).tolist())
         if holds_users_code(self.parameters):  # which `jit` would remember as it first was
             return self.sampler(key, shape, **self.parameters)
-        work = Work(self.sampler, lambda n: _STEPS_A_DRAW, timed=True)
-        if self.sampler is not _ar1:
-            return from_rounded_count(work, partial(_sample, self, key), shape)
-        if has_own_program(work, shape):
-            return _sample(self, key, shape)
-        phi, innovations = self.parameters["phi"], self.parameters["innovations"]
-        return in_rounded_shape(work, partial(_autoregression, phi), innovations(key, shape), shape[:-1])
+        return self._in_shared_program(Work(self.sampler, lambda n: _STEPS_A_DRAW, timed=True), key, shape)
+
+    def _in_shared_program(self, work: Work, key: Array, shape: tuple[int, ...]) -> Array:
+        return from_rounded_count(work, partial(_sample, self, key), shape)
 
     def __repr__(self) -> str:
         arguments = ", ".join(f"{name}={value}" for name, value in self.parameters.items())
         return f"{self.sampler.__name__.lstrip('_')}({arguments})"
+
+
+@jax.tree_util.register_dataclass
+class _Autoregressive(_Noise):
+    """Not elementwise: each point depends on those before it, so only whole series can be padded."""
+
+    def _in_shared_program(self, work: Work, key: Array, shape: tuple[int, ...]) -> Array:
+        if has_own_program(work, shape):
+            return _sample(self, key, shape)
+        phi, innovations = self.parameters["phi"], self.parameters["innovations"]
+        return in_rounded_shape(work, partial(_autoregression, phi), innovations(key, shape), shape[:-1])
 
 
 @partial(program, static=("shape",))
@@ -99,7 +109,7 @@ def ar1(phi: ArrayLike, innovations: Noise | None = None) -> Noise:
     checks.check_noise(innovations=innovations)
     if not isinstance(innovations, _Noise):
         innovations = jax.tree_util.Partial(innovations)
-    return _Noise(_ar1, {"phi": phi * 1.0, "innovations": innovations})
+    return _Autoregressive(_ar1, {"phi": phi * 1.0, "innovations": innovations})
 
 
 def _polar(key: Array, shape: tuple[int, ...]) -> tuple[Array, Array]:

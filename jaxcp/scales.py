@@ -69,6 +69,30 @@ class Spread(NamedTuple):
     median: Array
     mad: Array
 
+    @classmethod
+    def of(cls, median: Array, median_deviation: Array, finite: Array) -> "Spread":
+        return cls(
+            jnp.where(finite, median, jnp.nan), jnp.where(finite, MAD_TO_SD * median_deviation, jnp.nan)
+        )
+
+
+class _Middle(NamedTuple):
+    """A median in two parts, so that distances from it lose no digits."""
+
+    lower: Array  # of the two middle values
+    half_gap: Array
+
+    @classmethod
+    def between(cls, lower: Array, upper: Array) -> "_Middle":
+        return cls(lower, (upper - lower) / 2)
+
+    @property
+    def median(self) -> Array:
+        return self.lower + self.half_gap
+
+    def distance_of(self, values: Array) -> Array:
+        return jnp.abs((values - self.lower) - self.half_gap)
+
 
 def exceeds_round_off(scale: Array, centre: Array) -> Array:
     """Whether `scale` is more than the rounding error of numbers near `centre`."""
@@ -153,19 +177,16 @@ def spread_kernel(schedule: Schedule, y: Array, _: object = ()) -> Spread:
     # As two rounds of one loop, the median is compiled once.
     def take_median(bounded: _Bounded, _: None) -> tuple[_Bounded, Array]:
         values, low, high = bounded
-        lower, half_gap = _median(schedule, values, count, low, high)
-        deviations = jnp.abs((values - lower) - half_gap)
-        return (deviations, jnp.zeros_like(low), high - low), lower + half_gap
+        middle = _middle(schedule, values, count, low, high)
+        return (middle.distance_of(values), jnp.zeros_like(low), high - low), middle.median
 
     median, median_deviation = lax.scan(take_median, (y, low, high), length=2)[1]
-    return Spread(
-        jnp.where(finite, median, jnp.nan), jnp.where(finite, MAD_TO_SD * median_deviation, jnp.nan)
-    )
+    return Spread.of(median, median_deviation, finite)
 
 
 def _median_kernel(schedule: Schedule, y: Array, _: object = ()) -> Array:
     count, low, high = _count_and_range(schedule, y)
-    return jnp.where(jnp.isfinite(high - low), sum(_median(schedule, y, count, low, high)), jnp.nan)
+    return jnp.where(jnp.isfinite(high - low), _middle(schedule, y, count, low, high).median, jnp.nan)
 
 
 def _spread_by_sorting(y: Array) -> Spread:
@@ -174,19 +195,16 @@ def _spread_by_sorting(y: Array) -> Spread:
     finite = jnp.isfinite(ordered[count - 1] - ordered[0])
     ordered = jnp.where(jnp.isfinite(ordered), ordered, 0)  # which keeps NaN out of the gradient
     ranks = jnp.maximum((count + 1) // 2, 1), count // 2 + 1
-    lower, upper = (ordered[each - 1] for each in ranks)
-    half_gap = (upper - lower) / 2
+    middle = _Middle.between(*(ordered[each - 1] for each in ranks))
 
     def kth_deviation(k: Array) -> Array:
         """The k smallest are those of neighbours in the order, and the largest of them is at an end."""
         first = jnp.arange((len(y) + 1) // 2 + 1, dtype="int32")
         ends = (ordered.at[place].get(mode="clip") for place in (first, first + k - 1))
-        widest = jnp.maximum(*(jnp.abs((end - lower) - half_gap) for end in ends))
+        widest = jnp.maximum(*map(middle.distance_of, ends))
         return jnp.min(jnp.where(first + k <= count, widest, jnp.inf))
 
-    nearer, farther = map(kth_deviation, ranks)
-    mad = MAD_TO_SD * (nearer + (farther - nearer) / 2)
-    return Spread(jnp.where(finite, lower + half_gap, jnp.nan), jnp.where(finite, mad, jnp.nan))
+    return Spread.of(middle.median, _Middle.between(*map(kth_deviation, ranks)).median, finite)
 
 
 def _count_and_range(schedule: Schedule, y: Array) -> tuple[Array, ...]:
@@ -201,8 +219,8 @@ def _for_extremes(value: Array) -> tuple[Array, Array]:
     return jnp.where(value == value, value, jnp.inf), jnp.where(value == value, value, -jnp.inf)
 
 
-def _median(schedule: Schedule, y: Array, count: Array, low: Array, high: Array) -> tuple[Array, Array]:
-    """The lower middle value, and the step from it to the median. Counting passes beat a sort tenfold."""
+def _middle(schedule: Schedule, y: Array, count: Array, low: Array, high: Array) -> _Middle:
+    """By counting passes, which beat a sort tenfold."""
     rank = (count + 1) // 2
     fixed = lax.stop_gradient(y)
     integer = jnp.dtype(f"int{y.dtype.itemsize * 8}")
@@ -230,7 +248,8 @@ def _median(schedule: Schedule, y: Array, count: Array, low: Array, high: Array)
         )
 
     below, lower, upper = schedule.reduce(around_cut, (TALLY, MAX, MIN), y)
-    return lower, jnp.where((below == rank) & (count % 2 == 0), (upper - lower) / 2, 0)
+    has_two_middles = (below == rank) & (count % 2 == 0)
+    return _Middle(lower, jnp.where(has_two_middles, _Middle.between(lower, upper).half_gap, 0))
 
 
 moments = shared_step(partial(run_kernel, moments_kernel))

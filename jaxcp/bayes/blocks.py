@@ -20,12 +20,13 @@ from jaxtyping import PyTree
 from jaxcp.backend.semirings import Summarise, Summary, by_best, by_sum, closure
 from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.bayes.problem import Problem
-from jaxcp.bayes.recursion import IMPOSSIBLE, Kept
-from jaxcp.bayes.walking import Block, Hazards, Layout, Walked
+from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, IMPOSSIBLE, Kept
+from jaxcp.bayes.walking import Block, Hazards, Layout, Walked, shortest_runs
 
 Result = TypeVar("Result")
 
 _LARGEST_WEIGHT = 2**11  # beyond it, rounding would tell on the rest of a block
+_NUM_YOUNGEST = ALARM_RUN_LENGTH - 1  # the earlier runs that reach that length inside a block
 
 
 @dataclasses.dataclass
@@ -47,30 +48,61 @@ class _Runs:
         """The weights of the runs that outlast the block."""
         return self.walked.log_lasting + self.before
 
+    @property
+    def grown(self) -> Array:
+        """The weights, jointly with each run's going on after the point."""
+        return self.weights + self.hazards.goes_on
+
     @functools.cached_property
-    def _plain(self) -> Summary:
+    def overall(self) -> Summary:
+        """Over the runs, at each point."""
         return self.summarise(self.weights, 1)
 
-    def summary(self, event: str | None) -> Summary:
-        """Over the runs, jointly with the hazards' `event`. With one hazard, one reduction serves every event."""
-        if event is None:
-            return self._plain
-        if (log_chance := getattr(self.hazards, event)).ndim:
+    @property
+    def ending(self) -> Summary:
+        """The same, jointly with the run's ending at the point."""
+        return self._jointly(self.hazards.ends)
+
+    @property
+    def going_on(self) -> Summary:
+        """The same, jointly with its going on."""
+        return self._jointly(self.hazards.goes_on)
+
+    def _jointly(self, log_chance: Array) -> Summary:
+        """With one hazard for all runs, one reduction serves every event."""
+        if log_chance.ndim:
             return self.summarise(self.weights + log_chance, 1)
-        total, largest, place = self._plain
+        total, largest, place = self.overall
         return Summary(total + log_chance, largest + log_chance, place)
 
 
 class _Weighed(NamedTuple):
-    """All runs in one block."""
+    """All runs in one block. A summary's `place` is how many points the likeliest held before each point."""
 
     inside: _Runs
     earlier: _Runs
-    youngest: Array  # the weight of the first of those after the first point
+    youngest: _Runs
 
-    def summary(self, event: str | None = None) -> Summary:
-        """Its `place` is how many points the likeliest run held before each point."""
-        inside, earlier = (runs.summary(event) for runs in (self.inside, self.earlier))
+    @property
+    def overall(self) -> Summary:
+        return self._joined(self.inside.overall, self.earlier.overall)
+
+    @property
+    def ending(self) -> Summary:
+        return self._joined(self.inside.ending, self.earlier.ending)
+
+    @property
+    def going_on(self) -> Summary:
+        return self._joined(self.inside.going_on, self.earlier.going_on)
+
+    @property
+    def alarming(self) -> Array:
+        """After each point, the weight of the run that is `ALARM_RUN_LENGTH` points long."""
+        begun_earlier = jnp.diagonal(self.youngest.grown[:, ::-1])
+        begun_inside = jnp.diagonal(self.inside.grown[:, ::-1], -_NUM_YOUNGEST)
+        return jnp.concatenate([begun_earlier, begun_inside])
+
+    def _joined(self, inside: Summary, earlier: Summary) -> Summary:
         width = len(inside.total)
         total = self.inside.summarise(jnp.stack([inside.total, earlier.total]), 0).total
         slot = jnp.where(inside.largest >= earlier.largest, inside.place, width + earlier.place)
@@ -100,15 +132,18 @@ class _Walks(NamedTuple):
 
     inside: Walked
     earlier: Walked
-    youngest: Walked  # by itself, since a second use of the large array would have it stored once more
+    youngest: Walked  # by themselves, since a second use of the large array would have it stored once more
 
 
 def _weigh(layout: Layout, walks: _Walks, summarise: Summarise, before: _Masses, links: _Links) -> _Weighed:
+    width = layout.width
     earlier = _Runs(summarise, walks.earlier, layout.hazards_of(1, len(before.runs)), before.runs)
-    arriving = jnp.concatenate([before.fresh[None], earlier.summary("ends").total[:-1]]) + links.bonus
+    arriving = jnp.concatenate([before.fresh[None], earlier.ending.total[:-1]]) + links.bonus
     starts = summarise(arriving[:, None] + links.paths, 0).total
-    inside = _Runs(summarise, walks.inside, layout.hazards_of(1 - layout.width, layout.width), starts[::-1])
-    return _Weighed(inside, earlier, walks.youngest.log_lasting + before.runs[:1])
+    inside = _Runs(summarise, walks.inside, layout.hazards_of(1 - width, width), starts[::-1])
+    first_hazards = layout.hazards_of(1, _NUM_YOUNGEST, num_points=_NUM_YOUNGEST)
+    youngest = _Runs(summarise, walks.youngest, first_hazards, before.runs[:_NUM_YOUNGEST])
+    return _Weighed(inside, earlier, youngest)
 
 
 def _shifted(inside: Array, earlier: Array) -> Array:
@@ -117,9 +152,9 @@ def _shifted(inside: Array, earlier: Array) -> Array:
 
 
 def _masses_after(weighed: _Weighed) -> _Masses:
-    total = weighed.summary().total[-1]
+    total = weighed.overall.total[-1]
     runs = _shifted(weighed.inside.after, weighed.earlier.after)
-    return _Masses(weighed.summary("ends").total[-1] - total, jnp.maximum(runs - total, IMPOSSIBLE))
+    return _Masses(weighed.ending.total[-1] - total, jnp.maximum(runs - total, IMPOSSIBLE))
 
 
 def _filter(layout: Layout, bonuses: dict[Summarise, Array], record: Callable[..., Result]) -> Result:
@@ -134,9 +169,8 @@ def _filter(layout: Layout, bonuses: dict[Summarise, Array], record: Callable[..
     num_runs = num_blocks * width
     walked = jax.vmap(partial(layout.walk, 1 - width, width, layout.empty))(layout.blocks)
     segments = jnp.maximum(walked.log_joint + layout.hazards_of(1 - width, width).ends, IMPOSSIBLE)
-    to_next_start = jnp.roll(
-        segments[..., ::-1].mT, 1, -1
-    )  # [a segment's first point, the one after its last]
+    by_first_point = segments[..., ::-1].mT
+    to_next_start = jnp.roll(by_first_point, 1, -1)  # [a segment's first point, the one after its last]
 
     def links(summarise: Summarise) -> _Links:
         bonus = jnp.broadcast_to(bonuses[summarise], num_runs).reshape(num_blocks, width)
@@ -144,10 +178,11 @@ def _filter(layout: Layout, bonuses: dict[Summarise, Array], record: Callable[..
 
     @partial(jax.checkpoint, prevent_cse=False)
     def take_block(carry: _Carry, block: tuple[Block, Walked, list[_Links]]) -> tuple[_Carry, Result]:
-        (kept, masses), (points, inside, own_links) = carry, block
+        kept, masses = carry
+        points, inside, own_links = block
         earlier = layout.walk(1, num_runs, kept, points)
-        first_point = jax.tree.map(lambda leaf: leaf[:1], points)
-        youngest = layout.walk(1, 1, jax.tree.map(lambda leaf: leaf[..., :1], kept), first_point)
+        first_points = jax.tree.map(lambda leaf: leaf[:_NUM_YOUNGEST], points)
+        youngest = layout.walk(1, _NUM_YOUNGEST, shortest_runs(kept, _NUM_YOUNGEST), first_points)
         walks = _Walks(inside, earlier, youngest)
         weighed = [_weigh(layout, walks, *way) for way in zip(bonuses, masses, own_links)]
         kept = jax.tree.map(_shifted, inside.kept, earlier.kept)
@@ -172,17 +207,9 @@ def _evidence(problem: Problem, layout: Layout, totals: Array) -> tuple[Array, A
 def log_evidence(problem: Problem, width: int) -> tuple[Array, Array]:
     """Of one series, and whether it is accurate."""
     layout = Layout.of(problem, width)
-    return _evidence(
-        problem,
-        layout,
-        _filter(layout, {by_sum: jnp.zeros_like(layout.typical)}, lambda each: each.summary().total),
-    )
-
-
-def _of_two_points(weighed: _Weighed) -> Array:
-    """After each of the block's points, the weight of the run that began at the one before."""
-    inside = weighed.inside.weights + weighed.inside.hazards.goes_on
-    return jnp.concatenate([weighed.youngest, jnp.diagonal(inside[:, ::-1], -1)])
+    no_bonus = jnp.zeros_like(layout.typical)
+    totals = _filter(layout, {by_sum: no_bonus}, lambda weighed: weighed.overall.total)
+    return _evidence(problem, layout, totals)
 
 
 def filtered(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], Array]:
@@ -190,10 +217,9 @@ def filtered(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], 
     layout, n = Layout.of(problem, width), problem.x.shape[-1]
 
     def record(weighed: _Weighed) -> tuple[Array, Array, Array]:
-        total, grown = weighed.summary().total, weighed.summary("goes_on")
-        is_fresh = weighed.summary("ends").total >= grown.largest
-        alarming = _of_two_points(weighed)
-        return jnp.exp(alarming - total), jnp.where(is_fresh, 0, grown.place + 1), total
+        total, grown = weighed.overall.total, weighed.going_on
+        is_fresh = weighed.ending.total >= grown.largest
+        return jnp.exp(weighed.alarming - total), jnp.where(is_fresh, 0, grown.place + 1), total
 
     cp_prob, run_length, totals = _filter(layout, {by_sum: jnp.zeros_like(layout.typical)}, record)
     evidence, is_accurate = _evidence(problem, layout, totals)
@@ -209,7 +235,7 @@ def smoothed(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], 
     no_bonus = jnp.zeros_like(layout.typical, shape=math.prod(layout.blocks.x.shape[:2]))
 
     def record(of_all: _Weighed, of_best: _Weighed) -> tuple[Array, Array, Array]:
-        return of_all.summary().total, of_best.summary("ends").place, of_best.summary().place
+        return of_all.overall.total, of_best.ending.place, of_best.overall.place
 
     def evidence_with(bonus: Array) -> tuple[Array, PyTree]:
         totals, if_ending, if_last = _filter(layout, {by_sum: bonus, by_best: no_bonus}, record)
@@ -217,7 +243,6 @@ def smoothed(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], 
         is_last = jnp.arange(len(totals)) == problem.gaps.size - 1
         return evidence, (jnp.where(is_last, if_last, if_ending), is_accurate)
 
-    (evidence, (lengths, is_accurate)), starts_here = jax.value_and_grad(evidence_with, has_aux=True)(
-        no_bonus
-    )
+    with_gradient = jax.value_and_grad(evidence_with, has_aux=True)
+    (evidence, (lengths, is_accurate)), starts_here = with_gradient(no_bonus)
     return (starts_here[:n], evidence, lengths[:n]), is_accurate

@@ -14,7 +14,13 @@ from jaxcp.backend.loops import long_scan
 from jaxcp.base import checks
 from jaxcp.base.gaps import Gaps
 from jaxcp.bayes import blocks
-from jaxcp.bayes.passes import filter_series, for_each_problem, observed_sum, scan_for_gradients, stages_for
+from jaxcp.bayes.passes import (
+    filter_series,
+    for_each_problem,
+    num_filter_stages,
+    observed_sum,
+    scan_for_gradients,
+)
 from jaxcp.bayes.problem import Problem, Smooth, prepare
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Runs, Step, summarise
 from jaxcp.bayes.request import Hazard, Inputs, check_request, choose_model
@@ -161,7 +167,7 @@ def _filter_differentiably(cap: int | None, keep: bool, rows: Problem) -> _Filte
 def _bocd(inputs: Inputs, *, cap: int | None, keep: bool) -> Bocd:
     def filter_one(problem: Problem, num_cells: int) -> _Filtered:
         if cap is None:
-            return _filter(problem, cap, keep, num_stages=1 if keep else stages_for(num_cells))
+            return _filter(problem, cap, keep, num_stages=1 if keep else num_filter_stages(num_cells))
         return _filter(problem, cap, keep, scan=long_scan)
 
     def in_blocks(problem: Problem, width: int) -> tuple[_Filtered, Array]:

@@ -47,7 +47,7 @@ def begin(problem: Problem, width: int) -> tuple[Filter, Runs]:
     return prior, prior.start(width, problem.x[..., 0], len(covariates), is_weighted=weight is not None)
 
 
-def stages_for(num_cells: int) -> int:
+def num_filter_stages(num_cells: int) -> int:
     """How many stages are worth compiling for this much work."""
     return _STAGES if num_cells >= _CELLS_WORTH_STAGING else 1
 

@@ -26,9 +26,9 @@ from jaxcp.bayes.passes import (
     filter_series,
     for_each_problem,
     in_square_blocks,
+    num_filter_stages,
     observed_sum,
     points,
-    stages_for,
 )
 from jaxcp.bayes.problem import Problem, prepare
 from jaxcp.bayes.recursion import Runs, Step, advance
@@ -189,19 +189,16 @@ def _smoothed(problem: Problem, num_cells: float) -> tuple[Array, Array, Array]:
         _, (_, log_closing) = lax.scan(step, state, block)
         return lax.scan(step_back, later, (block.time, log_closing), reverse=True)
 
-    series, start, nothing_later = (
-        points(problem),
-        _Forward(fresh, fresh.log_mass),
-        jnp.zeros_like(fresh.log_mass),
-    )
+    series = points(problem)
+    start = _Forward(fresh, fresh.log_mass)
+    nothing_later = jnp.zeros_like(fresh.log_mass)
     if num_cells <= _MOST_CELLS_KEPT:
         seen, log_closing = lax.scan(step, start, series)[1]
         _, starts_here = lax.scan(step_back, nothing_later, (series.time, log_closing), reverse=True)
     else:
         squares = in_square_blocks(series)
-        squares = squares._replace(
-            time=jnp.arange(squares.time.size, dtype="int32").reshape(squares.time.shape)
-        )
+        times = jnp.arange(squares.time.size, dtype="int32")  # the filling must not repeat the last time
+        squares = squares._replace(time=times.reshape(squares.time.shape))
         states, seen = lax.scan(block_forwards, start, squares)[1]
         _, starts_here = lax.scan(block_backwards, nothing_later, (states, squares), reverse=True)
     starts_here, log_predictive, lengths = (values.ravel()[:n] for values in (starts_here, *seen))
@@ -248,7 +245,7 @@ def _sample(inputs: Inputs) -> SegmentationDraw:
             gumbel = -jnp.log(exponential).astype(step.log_ending.dtype)
             return first_argmax(_log_closing(problem, time, step) + gumbel), step.log_predictive
 
-        lengths, log_predictive = filter_series(problem, draw_length, num_stages=stages_for(num_cells))
+        lengths, log_predictive = filter_series(problem, draw_length, num_stages=num_filter_stages(num_cells))
         return _trace_back(problem, lengths), observed_sum(problem, log_predictive)
 
     def report(problem: Problem, is_change: Array, evidence: Array) -> SegmentationDraw:

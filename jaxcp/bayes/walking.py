@@ -55,47 +55,43 @@ class Layout(NamedTuple):
         """In blocks of `width` points."""
         length = width * math.ceil(problem.x.shape[-1] / width)
         prior, fresh = begin(problem, length + width)
-        series, kept = _whole(problem, length), (fresh.stats, fresh.tallies)
-
-        no_run, no_count, row = jax.tree.map(
-            lambda leaf: leaf[..., :1], (kept, jnp.zeros_like(fresh.log_mass), prior.table)
-        )
-        _, by_prior = jax.vmap(partial(predict, prior.model, no_run, no_count, row))(
-            series.previous, series.x, series.known
-        )
-        is_observed = jnp.arange(length) < problem.gaps.size
-        typical = lax.stop_gradient(by_prior[:, 0]).max(where=is_observed, initial=IMPOSSIBLE)
+        series = _whole(problem, length)
+        kept = fresh.stats, fresh.tallies
 
         def from_unborn(table: Array) -> Array:
-            return (
-                jnp.pad(table, [(0, 0)] * (table.ndim - 1) + [(width - 1, 0)], "edge")
-                if table.ndim
-                else table
-            )
+            if not table.ndim:
+                return table
+            leading_axes = [(0, 0)] * (table.ndim - 1)
+            return jnp.pad(table, [*leading_axes, (width - 1, 0)], "edge")
+
+        def in_blocks(leaf: Array) -> Array:
+            return leaf.reshape(length // width, width, *leaf.shape[1:])
 
         table, hazard = jax.tree.map(from_unborn, (prior.table, prior.hazard))
         return cls(
             prior=Filter(prior.model, table, hazard),
             hazards=Hazards(jnp.log(hazard), jnp.log1p(-hazard)),
-            empty=jax.tree.map(lambda leaf: leaf[..., :width], kept),
-            typical=typical,
-            blocks=jax.tree.map(lambda leaf: leaf.reshape(length // width, width, *leaf.shape[1:]), series),
+            empty=shortest_runs(kept, width),
+            typical=_largest_prior_density(prior, kept, series, problem.gaps.size),
+            blocks=jax.tree.map(in_blocks, series),
         )
 
     @property
     def width(self) -> int:
         return self.blocks.x.shape[1]
 
-    def hazards_of(self, first_count: int, num_runs: int) -> Hazards:
-        """For runs that hold `first_count` points, one more, and so on, before a block."""
-        rows = (first_count + self.width - 1) + jnp.arange(self.width)[:, None] + jnp.arange(num_runs)
+    def hazards_of(self, first_count: int, num_runs: int, *, num_points: int | None = None) -> Hazards:
+        """For runs that hold `first_count` points, one more, and so on, before a block or its first points."""
+        first_row = first_count + self.width - 1
+        rows = first_row + jnp.arange(num_points or self.width)[:, None] + jnp.arange(num_runs)
         return jax.tree.map(lambda table: table[rows] if table.ndim else table, self.hazards)
 
     def walk(self, first_count: int, num_runs: int, kept: Kept, block: Block) -> Walked:
         """Take such runs through a block. One with a negative count waits for its first point."""
 
         def step(carry: tuple[Kept, Array], timed: PyTree) -> tuple[tuple[Kept, Array], Array]:
-            (kept, log_mass), (first, point) = carry, timed
+            kept, log_mass = carry
+            first, point = timed
 
             def of_these_runs(table: Array) -> Array:
                 if not table.ndim:
@@ -120,6 +116,21 @@ class Layout(NamedTuple):
         start = kept, jnp.zeros_like(self.typical, shape=num_runs)
         (kept, log_lasting), log_joint = lax.scan(step, start, (firsts, block), unroll=True)
         return Walked(kept, log_joint, log_lasting)
+
+
+def shortest_runs(of_runs: PyTree, count: int) -> PyTree:
+    """The first `count` entries on each array's last axis."""
+    return jax.tree.map(lambda leaf: leaf[..., :count], of_runs)
+
+
+def _largest_prior_density(prior: Filter, empty: Kept, series: Block, size: Array) -> Array:
+    """The log density with which an empty run predicts the likeliest of the first `size` points."""
+    no_run, row = shortest_runs((empty, prior.table), 1)
+    no_count = jnp.zeros_like(series.x, shape=1)
+    from_prior = jax.vmap(partial(predict, prior.model, no_run, no_count, row))
+    _, log_density = from_prior(series.previous, series.x, series.known)
+    is_observed = jnp.arange(len(series.x)) < size
+    return lax.stop_gradient(log_density[:, 0]).max(where=is_observed, initial=IMPOSSIBLE)
 
 
 def _whole(problem: Problem, length: int) -> Block:

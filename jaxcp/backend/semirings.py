@@ -3,7 +3,8 @@
 Weights are finite logarithms, so they add along a path. Paths are joined by their sum, or by their best.
 """
 
-from collections.abc import Callable
+import functools
+from collections.abc import Callable, Sequence
 from functools import partial
 from typing import NamedTuple
 
@@ -65,6 +66,13 @@ def by_best(weights: Array, axis: int) -> Summary:
     """The total is the largest. It has no gradient."""
     found = _in_one_pass(lax.stop_gradient(weights), axis)
     return found._replace(total=found.largest)
+
+
+def sum_of_few(weights: Sequence[Array]) -> Array:
+    """`by_sum`'s total of some arrays, spelled out so that it joins the kernel that computes them."""
+    lowest = jnp.finfo(weights[0].dtype).min  # in case all are minus infinity
+    largest = jnp.maximum(functools.reduce(jnp.maximum, weights), lowest)
+    return largest + jnp.log(sum(jnp.exp(weight - largest) for weight in weights))
 
 
 def _product(summarise: Summarise, left: Array, right: Array) -> Array:

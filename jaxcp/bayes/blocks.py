@@ -2,11 +2,13 @@
 
 All earlier runs walk through a block, and one reduction then weighs them at each of its points. The runs that
 start inside a block depend on each other, but only through a small triangle, which is solved for all blocks at
-once. Weights are logarithms of joint probabilities, given the points before the block.
+once. Weights are logarithms of joint probabilities, given the points before the block. The posterior
+adds a pass back, in which the runs saved before each block walk through it again.
 """
 
 import dataclasses
 import functools
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -17,7 +19,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.semirings import Summarise, Summary, by_best, by_sum, closure
+from jaxcp.backend.recursions import Blocking, Bundle, scan_recomputing
+from jaxcp.backend.semirings import Summarise, Summary, by_best, by_sum, closure, sum_of_few
 from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, IMPOSSIBLE, Kept
@@ -117,13 +120,6 @@ class _Masses(NamedTuple):
     runs: Array
 
 
-class _Links(NamedTuple):
-    """Between the starts in a block, in the order of time."""
-
-    bonus: Array  # for each start
-    paths: Array  # from each to each later one
-
-
 _Carry = tuple[Kept, list[_Masses]]  # the earlier runs, and their masses in each way
 
 
@@ -135,11 +131,11 @@ class _Walks(NamedTuple):
     youngest: Walked  # by themselves, since a second use of the large array would have it stored once more
 
 
-def _weigh(layout: Layout, walks: _Walks, summarise: Summarise, before: _Masses, links: _Links) -> _Weighed:
+def _weigh(layout: Layout, walks: _Walks, summarise: Summarise, before: _Masses, paths: Array) -> _Weighed:
     width = layout.width
     earlier = _Runs(summarise, walks.earlier, layout.hazards_of(1, len(before.runs)), before.runs)
-    arriving = jnp.concatenate([before.fresh[None], earlier.ending.total[:-1]]) + links.bonus
-    starts = summarise(arriving[:, None] + links.paths, 0).total
+    arriving = jnp.concatenate([before.fresh[None], earlier.ending.total[:-1]])
+    starts = summarise(arriving[:, None] + paths, 0).total
     inside = _Runs(summarise, walks.inside, layout.hazards_of(1 - width, width), starts[::-1])
     first_hazards = layout.hazards_of(1, _NUM_YOUNGEST, num_points=_NUM_YOUNGEST)
     youngest = _Runs(summarise, walks.youngest, first_hazards, before.runs[:_NUM_YOUNGEST])
@@ -157,43 +153,93 @@ def _masses_after(weighed: _Weighed) -> _Masses:
     return _Masses(weighed.ending.total[-1] - total, jnp.maximum(runs - total, IMPOSSIBLE))
 
 
-def _filter(layout: Layout, bonuses: dict[Summarise, Array], record: Callable[..., Result]) -> Result:
-    """`record(*a block as each way weighs it)`, joined in time.
+class _Prepared(NamedTuple):
+    """What a block is by itself. A series' blocks are stacked on a further first axis."""
 
-    Args:
-        layout: The series.
-        bonuses: Each way to total the segmentations, and a log weight for a start at each time.
-        record: Its results have the block's points first.
-    """
-    num_blocks, width = layout.blocks.x.shape[:2]
-    num_runs = num_blocks * width
-    walked = jax.vmap(partial(layout.walk, 1 - width, width, layout.empty))(layout.blocks)
-    segments = jnp.maximum(walked.log_joint + layout.hazards_of(1 - width, width).ends, IMPOSSIBLE)
+    points: Block
+    inside: Walked
+    paths: list[Array]  # in each way, from each start to each later one
+
+
+def _prepare(layout: Layout, ways: list[Summarise]) -> _Prepared:
+    """All blocks at once, for each way to total the segmentations."""
+    width = layout.width
+    inside = jax.vmap(partial(layout.walk, 1 - width, width, layout.empty))(layout.blocks)
+    segments = jnp.maximum(inside.log_joint + layout.hazards_of(1 - width, width).ends, IMPOSSIBLE)
     by_first_point = segments[..., ::-1].mT
     to_next_start = jnp.roll(by_first_point, 1, -1)  # [a segment's first point, the one after its last]
+    return _Prepared(layout.blocks, inside, [closure(way, to_next_start, IMPOSSIBLE) for way in ways])
 
-    def links(summarise: Summarise) -> _Links:
-        bonus = jnp.broadcast_to(bonuses[summarise], num_runs).reshape(num_blocks, width)
-        return _Links(bonus, closure(summarise, to_next_start + bonus[:, None], IMPOSSIBLE))
 
-    @partial(jax.checkpoint, prevent_cse=False)
-    def take_block(carry: _Carry, block: tuple[Block, Walked, list[_Links]]) -> tuple[_Carry, Result]:
+def _stages(layout: Layout, num_stages: int) -> list[slice]:
+    """The blocks of each. Early blocks have few runs before them, so early stages are narrow."""
+    num_blocks = len(layout.blocks.x)
+    bounds = sorted({math.ceil(num_blocks * stage / num_stages) for stage in range(num_stages + 1)})
+    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
+
+
+def _part(by_block: PyTree, stage: slice) -> PyTree:
+    return jax.tree.map(lambda leaf: leaf[stage], by_block)
+
+
+def _joined(by_stage: list[Result]) -> Result:
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *by_stage)
+
+
+def _in_time(by_block: Result) -> Result:
+    return jax.tree.map(partial(merge_leading_axes, count=2), by_block)
+
+
+def _widened(layout: Layout, carry: _Carry, num_runs: int) -> _Carry:
+    """With empty slots after the runs."""
+
+    def widen(runs: Array, empty: Array) -> Array:
+        num_lacking = num_runs - runs.shape[-1]
+        return jnp.concatenate([runs, jnp.broadcast_to(empty, (*runs.shape[:-1], num_lacking))], -1)
+
+    kept, masses = carry
+    no_mass = jnp.full_like(layout.typical, IMPOSSIBLE)
+    kept = jax.tree.map(widen, kept, shortest_runs(layout.empty, 1))
+    return kept, [_Masses(fresh, widen(runs, no_mass)) for fresh, runs in masses]
+
+
+def _filter(
+    layout: Layout,
+    prepared: _Prepared,
+    ways: list[Summarise],
+    stages: list[slice],
+    record: Callable[..., Result],
+) -> tuple[Result, list[Bundle]]:
+    """`record(*a block as each way weighs it)` for each block; and by stage, the runs before each block."""
+
+    def take_block(layout: Layout, carry: _Carry, block: _Prepared) -> tuple[_Carry, tuple[Result, Bundle]]:
         kept, masses = carry
-        points, inside, own_links = block
-        earlier = layout.walk(1, num_runs, kept, points)
-        first_points = jax.tree.map(lambda leaf: leaf[:_NUM_YOUNGEST], points)
+        num_runs = len(masses[0].runs)
+        earlier = layout.walk(1, num_runs, kept, block.points).stored(layout.hazards_of(1, num_runs).goes_on)
+        first_points = _part(block.points, slice(_NUM_YOUNGEST))
         youngest = layout.walk(1, _NUM_YOUNGEST, shortest_runs(kept, _NUM_YOUNGEST), first_points)
-        walks = _Walks(inside, earlier, youngest)
-        weighed = [_weigh(layout, walks, *way) for way in zip(bonuses, masses, own_links)]
-        kept = jax.tree.map(_shifted, inside.kept, earlier.kept)
-        return (kept, [*map(_masses_after, weighed)]), record(*weighed)
+        walks = _Walks(block.inside, earlier, youngest)
+        weighed = [_weigh(layout, walks, *way) for way in zip(ways, masses, block.paths)]
+        kept_after = jax.tree.map(_shifted, block.inside.kept, earlier.kept)
+        return (kept_after, [*map(_masses_after, weighed)]), (record(*weighed), Bundle.of(kept))
 
-    zero = jnp.zeros_like(layout.typical)
-    no_runs = jax.tree.map(partial(jnp.tile, reps=num_blocks), layout.empty)
-    no_masses = _Masses(zero, jnp.full_like(zero, IMPOSSIBLE, shape=num_runs))
-    blocks = layout.blocks, walked, [*map(links, bonuses)]
-    _, records = lax.scan(take_block, (no_runs, [no_masses] * len(bonuses)), blocks)
-    return jax.tree.map(partial(merge_leading_axes, count=2), records)
+    no_masses = _Masses(jnp.zeros_like(layout.typical), jnp.zeros_like(layout.typical, shape=0))
+    carry = shortest_runs(layout.empty, 0), [no_masses] * len(ways)
+    records, states = [], []
+    for stage in stages:
+        num_runs = stage.stop * layout.width
+        step = partial(take_block, layout.narrowed(num_runs))
+        carry = _widened(layout, carry, num_runs)
+        carry, (recorded, kept) = scan_recomputing(step, carry, _part(prepared, stage))
+        records.append(recorded)
+        states.append(kept)
+    return _joined(records), states
+
+
+def _filter_by_sum(layout: Layout, num_stages: int, record: Callable[[_Weighed], Result]) -> Result:
+    """`record`, whose results have the block's points first, joined in time."""
+    records, _ = _filter(layout, _prepare(layout, [by_sum]), [by_sum], _stages(layout, num_stages), record)
+    return _in_time(records)
 
 
 def _evidence(problem: Problem, layout: Layout, totals: Array) -> tuple[Array, Array]:
@@ -204,45 +250,91 @@ def _evidence(problem: Problem, layout: Layout, totals: Array) -> tuple[Array, A
     return jnp.where(ends_a_block, totals, 0).sum() + layout.typical * size, is_accurate
 
 
-def log_evidence(problem: Problem, width: int) -> tuple[Array, Array]:
+def log_evidence(problem: Problem, blocking: Blocking) -> tuple[Array, Array]:
     """Of one series, and whether it is accurate."""
-    layout = Layout.of(problem, width)
-    no_bonus = jnp.zeros_like(layout.typical)
-    totals = _filter(layout, {by_sum: no_bonus}, lambda weighed: weighed.overall.total)
+    layout = Layout.of(problem, blocking.width)
+    totals = _filter_by_sum(layout, blocking.num_stages, lambda weighed: weighed.overall.total)
     return _evidence(problem, layout, totals)
 
 
-def filtered(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], Array]:
+def filtered(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, Array], Array]:
     """`cp_prob`, the likeliest run length and the log evidence; and whether they are accurate."""
-    layout, n = Layout.of(problem, width), problem.x.shape[-1]
+    layout, n = Layout.of(problem, blocking.width), problem.x.shape[-1]
 
     def record(weighed: _Weighed) -> tuple[Array, Array, Array]:
         total, grown = weighed.overall.total, weighed.going_on
         is_fresh = weighed.ending.total >= grown.largest
         return jnp.exp(weighed.alarming - total), jnp.where(is_fresh, 0, grown.place + 1), total
 
-    cp_prob, run_length, totals = _filter(layout, {by_sum: jnp.zeros_like(layout.typical)}, record)
+    cp_prob, run_length, totals = _filter_by_sum(layout, blocking.num_stages, record)
     evidence, is_accurate = _evidence(problem, layout, totals)
     return (cp_prob[:n], run_length[:n], evidence), is_accurate
 
 
-def smoothed(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], Array]:
-    """The probability of a start at each time, the log evidence, and each stop's likeliest earlier points.
+class _Ahead(NamedTuple):
+    """What the pass back needs of a block, besides its runs."""
 
-    The probability is the evidence's derivative by a bonus for that start, so the pass back is JAX's own.
-    """
-    layout, n = Layout.of(problem, width), problem.x.shape[-1]
-    no_bonus = jnp.zeros_like(layout.typical, shape=math.prod(layout.blocks.x.shape[:2]))
+    prepared: _Prepared
+    total: Array  # of all weights after it, which the next block's leave out
+    is_last: Array  # for each point
+    is_before_last: Array
+    finish: Array  # what makes the weights at the series' last point add up to one
 
-    def record(of_all: _Weighed, of_best: _Weighed) -> tuple[Array, Array, Array]:
-        return of_all.overall.total, of_best.ending.place, of_best.overall.place
 
-    def evidence_with(bonus: Array) -> tuple[Array, PyTree]:
-        totals, if_ending, if_last = _filter(layout, {by_sum: bonus, by_best: no_bonus}, record)
-        evidence, is_accurate = _evidence(problem, layout, totals)
-        is_last = jnp.arange(len(totals)) == problem.gaps.size - 1
-        return evidence, (jnp.where(is_last, if_last, if_ending), is_accurate)
+def _take_back(layout: Layout, later: _Masses, block: tuple[_Ahead, Bundle]) -> tuple[_Masses, Array]:
+    """Fearnhead's (2006) pass back: the weight of the rest of the series, given each run and each start."""
+    ahead, kept = block
+    width, num_runs = layout.width, len(later.runs)
+    fresh, runs = (jnp.where(ahead.is_before_last[-1], rest - ahead.total, IMPOSSIBLE) for rest in later)
+    runs = jnp.pad(runs, (0, width), constant_values=IMPOSSIBLE)
 
-    with_gradient = jax.value_and_grad(evidence_with, has_aux=True)
-    (evidence, (lengths, is_accurate)), starts_here = with_gradient(no_bonus)
-    return (starts_here[:n], evidence, lengths[:n]), is_accurate
+    def rest_given(walked: Walked, hazards: Hazards, next_starts: Array, outlasting: Array) -> Array:
+        """For each run, over the points at which it may stop, and its outlasting the block."""
+        if_ending = jnp.where(ahead.is_before_last[:, None], hazards.ends + next_starts[:, None], IMPOSSIBLE)
+        closing = jnp.where(ahead.is_last[:, None], ahead.finish, if_ending)
+        closings = [log_joint + weight for log_joint, weight in zip(walked.log_joint, closing)]
+        return jnp.maximum(sum_of_few([*closings, walked.log_lasting + outlasting]), IMPOSSIBLE)
+
+    # First for a start that is the block's last, and then through the paths to such a start.
+    after_block = jnp.where(jnp.arange(width) == width - 1, fresh, IMPOSSIBLE)
+    as_last = rest_given(
+        ahead.prepared.inside, layout.hazards_of(1 - width, width), after_block, runs[:width]
+    )
+    starts = by_sum(ahead.prepared.paths[0] + as_last[::-1], 1).total
+    earlier = layout.walk(1, num_runs, kept.arrays, ahead.prepared.points)
+    next_starts = jnp.concatenate([starts[1:], fresh[None]])
+    given_earlier = rest_given(earlier, layout.hazards_of(1, num_runs), next_starts, runs[width:])
+    return _Masses(starts[0], given_earlier), starts
+
+
+def _rest_given_starts(layout: Layout, ahead: _Ahead, stages: list[slice], states: list[Bundle]) -> Array:
+    nothing = jnp.full_like(layout.typical, IMPOSSIBLE)
+    later = _Masses(nothing, jnp.full_like(nothing, IMPOSSIBLE, shape=stages[-1].stop * layout.width))
+    by_stage = []
+    for stage, kept in reversed(list(zip(stages, states))):
+        num_runs = stage.stop * layout.width
+        step = partial(_take_back, layout.narrowed(num_runs))
+        later = later._replace(runs=later.runs[:num_runs])
+        later, starts = lax.scan(step, later, (_part(ahead, stage), kept), reverse=True)
+        by_stage.append(starts)
+    return _joined(by_stage[::-1])
+
+
+def smoothed(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, Array], Array]:
+    """The probability of a start at each time, the log evidence, and each stop's likeliest earlier points."""
+    layout, n = Layout.of(problem, blocking.width), problem.x.shape[-1]
+    ways: list[Summarise] = [by_sum, by_best]
+    prepared, stages = _prepare(layout, ways), _stages(layout, blocking.num_stages)
+
+    def record(of_all: _Weighed, of_best: _Weighed) -> tuple[Array, Array, Array, Array]:
+        return of_all.overall.total, of_all.inside.before[::-1], of_best.ending.place, of_best.overall.place
+
+    (totals, starts, if_ending, if_last), states = _filter(layout, prepared, ways, stages, record)
+    evidence, is_accurate = _evidence(problem, layout, totals.ravel())
+    time, last_time = jnp.arange(totals.size).reshape(totals.shape), problem.gaps.size - 1
+    is_last = time == last_time
+    finish = -totals.sum(1, where=is_last)
+    ahead = _Ahead(prepared, totals[:, -1], is_last, time < last_time, finish)
+    starts_here = jnp.exp(starts + _rest_given_starts(layout, ahead, stages, states))
+    lengths = jnp.where(is_last, if_last, if_ending)
+    return (starts_here.ravel()[:n], evidence, lengths.ravel()[:n]), is_accurate

@@ -8,9 +8,10 @@ import jax.numpy as jnp
 from jax import Array
 from jaxtyping import ArrayLike, Float, PyTree
 
-from jaxcp.backend.batching import map_series, map_series_in_blocks, on_flat_batch
+from jaxcp.backend.batching import map_series, on_flat_batch
 from jaxcp.backend.entry import entry_point, standard_promotion
 from jaxcp.backend.loops import long_scan
+from jaxcp.backend.recursions import Blocking, map_recursions
 from jaxcp.base import checks
 from jaxcp.base.gaps import Gaps
 from jaxcp.bayes import blocks
@@ -130,9 +131,9 @@ def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Smooth
     def of_one(problem: Problem) -> tuple[Array, Smooth]:
         return jax.value_and_grad(evidence)(problem.smooth, problem.gaps, problem.valid)
 
-    def in_blocks(problem: Problem, width: int) -> tuple[tuple[Array, Smooth], Array]:
+    def in_blocks(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Smooth], Array]:
         def evidence(smooth: Smooth) -> tuple[Array, Array]:
-            return blocks.log_evidence(Problem(*smooth, problem.gaps, problem.valid), width)
+            return blocks.log_evidence(Problem(*smooth, problem.gaps, problem.valid), blocking)
 
         (value, is_accurate), gradient = jax.value_and_grad(evidence, has_aux=True)(problem.smooth)
         return (value, gradient), is_accurate
@@ -140,7 +141,7 @@ def evidence_and_gradient(rows: Problem, cap: int | None) -> tuple[Array, Smooth
     def of_rows(rows: Problem, _: object) -> tuple[Array, Smooth]:
         if cap is not None:
             return map_series(of_one, rows)
-        return map_series_in_blocks(of_one, in_blocks, rows, rows.x.shape[-1], passes_back=True)
+        return map_recursions(of_one, in_blocks, rows, rows.x.shape[-1], pass_back="gradient")
 
     return on_flat_batch(of_rows, rows.valid.shape, rows, differentiable=of_rows)
 
@@ -170,8 +171,8 @@ def _bocd(inputs: Inputs, *, cap: int | None, keep: bool) -> Bocd:
             return _filter(problem, cap, keep, num_stages=1 if keep else num_filter_stages(num_cells))
         return _filter(problem, cap, keep, scan=long_scan)
 
-    def in_blocks(problem: Problem, width: int) -> tuple[_Filtered, Array]:
-        found, is_accurate = blocks.filtered(problem, width)
+    def in_blocks(problem: Problem, blocking: Blocking) -> tuple[_Filtered, Array]:
+        found, is_accurate = blocks.filtered(problem, blocking)
         return _Filtered(*found, posterior=None), is_accurate
 
     problems = jax.vmap(prepare)(inputs)

@@ -9,7 +9,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.batching import map_series, map_series_in_blocks, on_flat_batch
+from jaxcp.backend.batching import map_series, on_flat_batch
+from jaxcp.backend.recursions import Blocking, PassBack, map_recursions
 from jaxcp.backend.vectors import fold_sum, whole_vectors
 from jaxcp.base.arrays import merge_leading_axes, num_rows
 from jaxcp.bayes.problem import Problem
@@ -126,13 +127,13 @@ def for_each_problem(
     function: Callable[..., Result],
     problems: Problem,
     *extras: Array | None,
-    blockwise: Callable[[Problem, int], tuple[Result, Array]] | None = None,
-    passes_back: bool = False,
+    blockwise: Callable[[Problem, Blocking], tuple[Result, Array]] | None = None,
+    pass_back: PassBack = None,
     differentiable: Callable[..., Result] | None = None,
 ) -> Result:
     """`function(problem, *its extras, num_cells)` for each series, where `num_cells` is the whole batch's work.
 
-    `blockwise` and `passes_back` are those of `map_series_in_blocks`. `differentiable` takes all the problems.
+    `blockwise` and `pass_back` are those of `map_recursions`. `differentiable` takes all the problems.
     """
     n = problems.x.shape[-1]
 
@@ -144,8 +145,8 @@ def for_each_problem(
 
         if blockwise is None:
             return map_series(stepwise, rows)
-        return map_series_in_blocks(
-            stepwise, lambda row, width: blockwise(row[0], width), rows, n, passes_back=passes_back
+        return map_recursions(
+            stepwise, lambda row, blocking: blockwise(row[0], blocking), rows, n, pass_back=pass_back
         )
 
     derivative = None if differentiable is None else lambda rows, _: differentiable(*rows)

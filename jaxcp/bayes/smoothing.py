@@ -13,6 +13,7 @@ from jax import Array, lax
 from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.recursions import Blocking
 from jaxcp.backend.snapshots import revised
 from jaxcp.backend.vectors import first_argmax, fold_max
 from jaxcp.base import checks
@@ -212,8 +213,8 @@ def _posterior(inputs: Inputs) -> ChangepointPosterior:
         starts_here, evidence, lengths = _smoothed(problem, num_cells)
         return starts_here, evidence, _trace_back(problem, lengths)
 
-    def in_blocks(problem: Problem, width: int) -> tuple[tuple[Array, Array, Array], Array]:
-        (starts_here, evidence, lengths), is_accurate = blocks.smoothed(problem, width)
+    def in_blocks(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, Array], Array]:
+        (starts_here, evidence, lengths), is_accurate = blocks.smoothed(problem, blocking)
         return (starts_here, evidence, _trace_back(problem, lengths)), is_accurate
 
     def report(
@@ -230,7 +231,7 @@ def _posterior(inputs: Inputs) -> ChangepointPosterior:
 
     problems = jax.vmap(prepare)(inputs)
     found = for_each_problem(
-        stepwise, problems, blockwise=in_blocks, passes_back=True, differentiable=jax.vmap(stepwise)
+        stepwise, problems, blockwise=in_blocks, pass_back="own", differentiable=jax.vmap(stepwise)
     )
     return jax.vmap(report)(problems, *found)
 

@@ -13,6 +13,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
+from jaxcp.backend.recursions import stored_by_row
 from jaxcp.bayes.passes import begin, points
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Kept, Known, predict
@@ -32,6 +33,10 @@ class Hazards(NamedTuple):
     ends: Array
     goes_on: Array
 
+    @classmethod
+    def of(cls, hazard: Array) -> "Hazards":
+        return cls(jnp.log(hazard), jnp.log1p(-hazard))
+
 
 class Walked(NamedTuple):
     """Some runs through one block."""
@@ -39,6 +44,11 @@ class Walked(NamedTuple):
     kept: Kept  # after it
     log_joint: Array  # of the block's points so far, and of the run's lasting until each
     log_lasting: Array  # of all its points, and of the run's going on
+
+    def stored(self, goes_on: Array) -> "Walked":
+        """The same, for results that have many uses. `goes_on` is that of the runs' `Hazards`."""
+        log_joint, kept = stored_by_row(self.log_joint, self.kept)
+        return Walked(kept, log_joint, log_joint[-1] + (goes_on[-1] if goes_on.ndim else goes_on))
 
 
 class Layout(NamedTuple):
@@ -70,7 +80,7 @@ class Layout(NamedTuple):
         table, hazard = jax.tree.map(from_unborn, (prior.table, prior.hazard))
         return cls(
             prior=Filter(prior.model, table, hazard),
-            hazards=Hazards(jnp.log(hazard), jnp.log1p(-hazard)),
+            hazards=Hazards.of(hazard),
             empty=shortest_runs(kept, width),
             typical=_largest_prior_density(prior, kept, series, problem.gaps.size),
             blocks=jax.tree.map(in_blocks, series),
@@ -79,6 +89,11 @@ class Layout(NamedTuple):
     @property
     def width(self) -> int:
         return self.blocks.x.shape[1]
+
+    def narrowed(self, num_runs: int) -> "Layout":
+        """With tables for only so many earlier runs."""
+        prior = self.prior.narrowed(num_runs + 2 * self.width - 1)
+        return self._replace(prior=prior, hazards=Hazards.of(prior.hazard))
 
     def hazards_of(self, first_count: int, num_runs: int, *, num_points: int | None = None) -> Hazards:
         """For runs that hold `first_count` points, one more, and so on, before a block or its first points."""

@@ -14,8 +14,12 @@ from .bayes.smoothing import ChangepointPosterior as ChangepointPosterior
 from .bayes.smoothing import SegmentationDraw as SegmentationDraw
 from .bayes.smoothing import changepoint_posterior as changepoint_posterior
 from .bayes.smoothing import sample_segmentation as sample_segmentation
+from .detection.adjustment import adjust_p_values as adjust_p_values
 from .detection.change_test import ChangeTest as ChangeTest
 from .detection.change_test import change_test as change_test
+from .detection.deciding import Changes as Changes
+from .detection.deciding import Verdict as Verdict
+from .detection.find_changes import find_changes as find_changes
 from .facade.detection.detect import detect as detect
 from .facade.detection.report import DetectReport as DetectReport
 from .facade.detection.screen import ScreenReport as ScreenReport

@@ -9,7 +9,7 @@ from typing import NamedTuple
 import numpy as np
 import polars as pl
 
-from jaxcp.base.tables import Cell
+from jaxcp.base.tables import Cell, Row
 from jaxcp.cli.cache import use_compilation_cache
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.series import Selection, read_series
@@ -42,9 +42,14 @@ def _expecting(options: ReadOptions, *names: str | None) -> ReadOptions:
     return dataclasses.replace(options, expected_names=tuple(name for name in names if name is not None))
 
 
-def _series(path: str, options: ReadOptions, selection: Selection) -> tuple[pl.DataFrame, str | None]:
+def _series(path: str, options: ReadOptions, selection: Selection) -> tuple[pl.DataFrame, Row]:
+    """The table, and the options that name its columns."""
     names = *selection.columns, *selection.exclude, selection.time, selection.batch
-    return read_series(path, _expecting(options, *names), selection)
+    table, time = read_series(path, _expecting(options, *names), selection)
+    # Excluded columns were never parsed; blanks stand in, so that the report lists them.
+    exclude = [name for name in selection.exclude if name != time]
+    table = table.with_columns(pl.lit(None).alias(name) for name in dict.fromkeys(exclude))
+    return table, {"time": time, "exclude": exclude}
 
 
 def run_detect(
@@ -54,8 +59,8 @@ def run_detect(
     from jaxcp.facade.detection.detect import detect
 
     output.prepare()
-    table, time = _series(path, options, selection)
-    output.show(detect(table, time=time, **settings))
+    table, names = _series(path, options, selection)
+    output.show(detect(table, **names, **settings))
 
 
 def run_screen(
@@ -65,11 +70,8 @@ def run_screen(
     from jaxcp.facade.detection.screen import screen
 
     output.prepare()
-    table, time = _series(path, options, selection)
-    # Excluded columns were never parsed; blanks stand in, so that the report lists them.
-    exclude = [name for name in selection.exclude if name != time]
-    table = table.with_columns(pl.lit(None).alias(name) for name in dict.fromkeys(exclude))
-    output.show(screen(table, time=time, exclude=exclude, **settings))
+    table, names = _series(path, options, selection)
+    output.show(screen(table, **names, **settings))
 
 
 def run_wave(path: str, options: ReadOptions, output: Output, assignment: str | None, **layout: Cell) -> None:

@@ -69,6 +69,10 @@ def _reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
     return with_options
 
 
+def _periods(given: list[float] | None) -> list[float] | str:
+    return [period for period in given if period] if given else "auto"
+
+
 def _print_version(wanted: bool) -> None:
     if wanted:
         print(f"jaxcp {version('jaxcp')}")
@@ -100,6 +104,9 @@ def detect(
         list[str] | None, _text("NAME", "A column to analyse. Repeatable; by default all, jointly.")
     ] = None,
     time: Time = None,
+    exclude: Exclude = None,
+    period: Period = None,
+    weights: Weights = None,
     json: Json = False,
     plot: Plot = None,
     alpha: Alpha = 0.05,
@@ -117,14 +124,10 @@ def detect(
     """
     from jaxcp.cli.analyses import Output, Selection, run_detect
 
-    run_detect(
-        file,
-        reading,
-        Selection(column or [], [], time, reduce, batch),
-        Output(json, plot),
-        alpha=alpha,
-        seed=seed,
-    )
+    columns = [*column, weights] if column and weights else column or []
+    selection = Selection(columns, exclude or [], time, reduce, batch)
+    settings = {"alpha": alpha, "seed": seed, "period": _periods(period), "weights": weights}
+    run_detect(file, reading, selection, Output(json, plot), **settings)
 
 
 @app.command()
@@ -133,7 +136,8 @@ def screen(
     file: File,
     reading: ReadOptions,
     time: Time = None,
-    exclude: Annotated[list[str] | None, _text("NAME", "A column to leave out. Repeatable.")] = None,
+    exclude: Exclude = None,
+    period: Period = None,
     json: Json = False,
     plot: Plot = None,
     alpha: Alpha = 0.05,
@@ -155,7 +159,16 @@ def screen(
     from jaxcp.cli.analyses import Output, Selection, run_screen
 
     selection = Selection([], exclude or [], time, reduce, batch)
-    run_screen(file, reading, selection, Output(json, plot), alpha=alpha, control=control, seed=seed)
+    run_screen(
+        file,
+        reading,
+        selection,
+        Output(json, plot),
+        alpha=alpha,
+        control=control,
+        seed=seed,
+        period=_periods(period),
+    )
 
 
 @app.command()

@@ -11,9 +11,9 @@ from jaxcp import scales
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.shapes import Work, in_rounded_shape
-from jaxcp.backend.vectors import plain_sum
 from jaxcp.base import checks, precision
 from jaxcp.detection.evidence import HIGHEST_PHI, any_change
+from jaxcp.detection.preparing import FEWEST_POINTS
 from jaxcp.detection.spikes import clip_spikes, spike_reach
 from jaxcp.single.ar1 import centred
 from jaxcp.single.resampling import check_resampling, resampled_statistics, with_room
@@ -21,7 +21,6 @@ from jaxcp.single.sieve import Sieve, fit_sieve, resample
 from jaxcp.single.significance import significance
 
 _STEPS_A_RESAMPLED_POINT = 50
-FEWEST_POINTS = 10
 _LOWEST_NULL_PHI = 0.38  # a short series can't rule out this much
 _GROSS_REACHES = 3  # spikes this far out are resampled as they are, without an echo
 _ECHO_ALLOWANCE = 3  # times the neighbours' own distance from the mean
@@ -51,7 +50,7 @@ def change_test(
 ) -> ChangeTest:
     """Test for any number of changes in level, or a trend, against autocorrelated noise with spikes.
 
-    This is the gate of `detect` and `screen`. A series needs ten points.
+    Its p-value is by the bootstrap, where that of `find_changes` is by a formula. A series needs ten points.
     """
     series = precision.centred(y).values
     check_resampling(series, num_resamples, alpha)
@@ -70,7 +69,7 @@ def _change_test(y: Array, alpha: Array, key: Array, num_resamples: int) -> Chan
 
 
 def _fit_null(z: Array, size: Array) -> _Null:
-    reach = spike_reach(z, size, plain_sum)
+    reach = spike_reach(z, size)
     # Clip only what stands alone. A large shock with an echo lifts its neighbours, and must stay whole.
     echo = jnp.abs(centred(scales.nearest_medians(z, size), size))
     calm = clip_spikes(z, size, _GROSS_REACHES * reach + _ECHO_ALLOWANCE * echo)

@@ -1,78 +1,131 @@
-"""From a fit to changes with intervals, segments and a noise model, in the data's own units."""
+"""One channel's fit in the data's own units, by row."""
 
-import math
 from typing import NamedTuple
 
-import numpy as np
+import jax.numpy as jnp
+from jax import Array
 
-from jaxcp.base.columns import standardise
-from jaxcp.base.tables import Row
-from jaxcp.detection.fitting import Sums, best_fit, fit_like, segments_of
-from jaxcp.detection.spikes import REACH, clip_spikes, spike_reach
+from jaxcp.detection import incidents
+from jaxcp.detection.choosing import degrees_of_freedom, unit_of
+from jaxcp.detection.fitting import Channel
+from jaxcp.detection.medians import mean_where
+from jaxcp.detection.rows import onto_points, onto_rows
+from jaxcp.detection.stretches import earlier, moving_means, over_stretch, running_sums
 
-_LOCATION_DROP = 8.5  # 7.35 gives 95% for a known noise (Siegmund, 1988); the rest allows for estimating it
-_OUTLIER_SDS = 5  # from the median of its neighbours
-_SMALLEST_UNIT = 1e-12  # for a series with no noise
-_HIGHEST_CORRECTED_PHI = 0.95
-_NORMAL_95 = 1.96
+_NORMAL_95, _NORMAL_80 = 1.96, 0.84  # two-sided, and one-sided
 _SMALL_SAMPLE_WIDENING = 3  # over the root of the degrees of freedom, since the noise is estimated too
-_LINE_END_VARIANCE = 4  # a line's variance at its end, over that in its middle
+_HIGHEST_WIDENING_PHI = 0.9
+_SD_OF_MEAN_SIZE = 1.25
+_STANDS_OUT = 4  # sds from the level
+_BASELINE_WINDOWS = 6  # in a series; an incident is a departure from a drift's mean over one of them
 
 
 class Description(NamedTuple):
-    """Indices count observed rows. Levels, sizes and the like have one entry a channel."""
+    """`Changes` explains these fields."""
 
-    changes: list[Row]
-    segments: list[Row]
-    noise: Row
-    outliers: np.ndarray
-    fitted: np.ndarray
-    lines: bool
+    fitted: Array
+    season: Array
+    size: Array
+    size_low: Array
+    size_high: Array
+    incident: Array
+    is_spread_change: Array
+    is_outlier: Array
+    is_too_early: Array
+    periods: Array
+    is_multiplied: Array
+    phi: Array
+    sd: Array
+    missable_size: Array
 
 
-def describe(values: np.ndarray, like: tuple[list[int], bool] | None = None) -> Description:
-    """Describe `values[n, channels]`, which has no gaps; from the changes and kind of fit in `like`, if given."""
-    n = len(values)
-    z, centre, scale = standardise(values, axis=0)
-    # A steep trend must not pass for noise, nor its ends for spikes.
-    drift = np.median(np.diff(z, axis=0), 0) * np.arange(n)[:, None]
-    unit = np.maximum([spike_reach(column, n) / REACH for column in (z - drift).T], _SMALLEST_UNIT)
-    z, drift, scale = z / unit, drift / unit, scale * unit
-    is_outlier = z - drift != clip_spikes(z - drift, n, _OUTLIER_SDS)
-    calm = clip_spikes(z - drift, n, REACH) + drift
-    chosen, sums = best_fit(calm) if like is None else fit_like(calm, *like)
-    # Levels come from the data as it is, but for outliers, so that they are the means that a user would compute.
-    plain = Sums(np.where(is_outlier, chosen.fitted, z), chosen.lines)
-    fit, spans = plain.fit(chosen.changes), segments_of(chosen)
+def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) -> tuple[Description, Array]:
+    """The description, and the share of the series' range that a missed step could have.
 
-    parameters = len(spans) * (1 + chosen.lines)
-    # Fitting hides some of the correlation: about (1 + 3φ) / n for a mean (Marriott and Pope, 1954).
-    hidden = np.where(fit.phi > 0, (1 + 3 * fit.phi) * parameters / n, 0)
-    phi = np.minimum(fit.phi + hidden, _HIGHEST_CORRECTED_PHI)
-    long_run = fit.sd**2 * (1 + phi) / (1 - phi)
-    reach_of_interval = _NORMAL_95 + _SMALL_SAMPLE_WIDENING * np.sqrt(1 / max(n - parameters, 1)) / (1 - phi)
-    mean, slope, _ = plain.coefficients(*np.array(spans).T)
-    segments = [
-        {"start": start, "stop": stop, "mean": mean[i] * scale[0] + centre[0], "slope": slope[i] * scale[0]}
-        for i, (start, stop) in enumerate(spans)
-    ]
-    changes = []
-    for i, ((start, at), (_, stop)) in enumerate(zip(spans, spans[1:])):  # noqa: RUF007
-        splits, gains = sums.profile(start, stop)
-        evidence = (gains / long_run).sum(1)
-        plausible = [at, *splits[evidence >= evidence.max() - _LOCATION_DROP].tolist()]
-        before, after = at - start, stop - at
-        size = mean[i + 1] - slope[i + 1] * after / 2 - mean[i] - slope[i] * before / 2
-        at_ends = _LINE_END_VARIANCE if chosen.lines else 1
-        error = reach_of_interval * np.sqrt(long_run * (1 / before + 1 / after) * at_ends)
-        bounds = np.array([size, size - error, size + error]) * scale[0]
-        change = {"location": at, "earliest": min(plausible), "latest": max(plausible)}
-        changes.append(
-            change
-            | dict(zip(("size", "size_low", "size_high"), bounds))
-            | {"slope_change": (slope[i + 1] - slope[i]) * scale[0]}
-        )
-    noise = {"phi": np.where(fit.phi > 1 / math.sqrt(n), phi, fit.phi), "sd": fit.sd * scale[0]}
-    return Description(
-        changes, segments, noise, np.flatnonzero(is_outlier.any(1)), fit.fitted * scale + centre, chosen.lines
+    `is_change` marks the rows of the changes that are reported, each of which had to gain `price`.
+    """
+    readings, series, fit = channel.readings, channel.series, channel.fit
+    gaps, scale, level = readings.gaps, series.scale, fit.level.level
+    is_inside = jnp.arange(len(level)) < series.size
+    is_plain = is_inside & ~series.is_outlier
+    adjusted = scale.undo(series.adjusted)
+    fitted = _fitted(channel, adjusted, is_plain)
+    season = scale.undo(level + series.seasons.values) - scale.undo(level)
+
+    residual, residual_sd = _standardised(channel, level)
+    phi = (residual * earlier(residual)).sum() / (residual**2).sum().clip(1)
+    jump = jnp.where(onto_points(gaps, is_change), fit.level.jump, 0)
+    size, margin = _sizes(channel, fitted, jump, phi)
+
+    freedom = degrees_of_freedom(series)
+    least_z_score = jnp.sqrt(freedom * jnp.expm1(price / freedom)) + _NORMAL_80
+    missable = least_z_score * _standard_error(channel, jnp.where(is_inside, fit.information, 0).max())
+    incident = _incident(channel, fitted, jump)
+    last = series.size - 1
+    stands_out = abs(series.adjusted - level)[last] > _STANDS_OUT * residual_sd[last]
+
+    def by_row(values: Array) -> Array:
+        """A held value shares its first reading's entry."""
+        return jnp.where(is_given & ~readings.is_fill, gaps.unpack_holding(values, jnp.nan), jnp.nan)
+
+    description = Description(
+        by_row(fitted),
+        by_row(jnp.where(series.seasons.values != 0, season, 0)),
+        *(jnp.where(is_change, onto_rows(gaps, size + side * margin), 0) for side in (0, -1, 1)),
+        incident=by_row(incident),
+        is_spread_change=gaps.unpack(series.is_spread_change, False),
+        is_outlier=gaps.unpack(series.is_outlier & jnp.isnan(incident), False) | readings.is_fill,
+        is_too_early=series.is_outlier[last] | (stands_out & (channel.choice.noise.phi < 1)),
+        periods=series.seasons.periods,
+        is_multiplied=scale.ratio_base > 0,
+        phi=phi,
+        sd=scale.unit * jnp.sqrt(mean_where(((adjusted - fitted) / scale.unit) ** 2, is_plain)),
+        missable_size=missable * mean_where(scale.slope(level), is_inside),
     )
+    return description, missable / jnp.ptp(jnp.where(is_inside, series.calm, series.calm[0]))
+
+
+def _fitted(channel: Channel, adjusted: Array, is_plain: Array) -> Array:
+    """Spikes were pulled in for the search. This moves each segment to the mean that a user would compute."""
+    scale, (level, jump) = channel.series.scale, channel.fit.level
+    fitted, units = scale.undo(level), scale.slope(level)
+    terms = jnp.stack([adjusted - fitted, units], 1) * channel.readings.weights[:, None]
+    total_miss, total_units = over_stretch(jnp.add, jnp.where(is_plain[:, None], terms, 0), jump != 0).T
+    return fitted + units * jnp.where(total_units > 0, total_miss / total_units, 0)
+
+
+def _standardised(channel: Channel, level: Array) -> tuple[Array, Array]:
+    """The residuals about `level` in their own sds, and those sds."""
+    series = channel.series
+    is_inside = jnp.arange(len(level)) < series.size
+    residual = jnp.where(is_inside, series.calm - level, 0)
+    sd = series.sd * _SD_OF_MEAN_SIZE * mean_where(abs(residual) / series.sd, is_inside) + 2 * series.least_sd
+    return residual / sd, sd
+
+
+def _standard_error(channel: Channel, information: Array) -> Array:
+    return unit_of(channel.series) * jnp.sqrt(channel.fit.variance / information)
+
+
+def _sizes(channel: Channel, fitted: Array, jump: Array, phi: Array) -> tuple[Array, Array]:
+    """Each step's size, and half the width of its 95% interval."""
+    series, level = channel.series, channel.fit.level.level
+    move_without_step = series.scale.undo(level - jump) - earlier(series.scale.undo(level))
+    size = fitted - earlier(fitted) - move_without_step
+    widening = _SMALL_SAMPLE_WIDENING / jnp.sqrt(degrees_of_freedom(series))
+    z_score = _NORMAL_95 + widening / (1 - phi.clip(0, _HIGHEST_WIDENING_PHI))
+    units = jnp.maximum(series.scale.slope(level), series.scale.slope(level - jump))
+    margin = z_score * _standard_error(channel, channel.fit.information) * units
+    return jnp.where(jump != 0, size, 0), jnp.where(jump != 0, margin, 0)
+
+
+def _incident(channel: Channel, fitted: Array, jump: Array) -> Array:
+    """Within an incident, the distance from the level that it left; elsewhere NaN."""
+    series, level = channel.series, channel.fit.level.level
+    steps = running_sums(jump)
+    wandering = steps + moving_means(level - steps, series.size // _BASELINE_WINDOWS, series.size)
+    baseline = jnp.where(channel.wanders, wandering, level)
+    away = incidents.between_steps(jump, series.size)
+    is_away = (away != 0) | incidents.in_excursion(_standardised(channel, baseline)[0], series.size)
+    left = fitted + series.scale.undo(baseline - away) - series.scale.undo(level)
+    return jnp.where(is_away, series.scale.undo(series.calm) - left, jnp.nan)

@@ -108,6 +108,16 @@ def as_numbers(column: Column) -> np.ndarray | None:
     return np.ma.filled(array if array.dtype == np.float32 else array.astype(np.float64), np.nan)
 
 
+def as_dates(column: Column) -> np.ndarray | None:
+    """A column of dates as datetime64, in UTC if they have a zone; None for any other column."""
+    values = np.asarray(column)
+    if values.dtype.kind == "O" and len(values) and is_date(values[0]):
+        return np.array(
+            [time_key(value) if is_date(value) else None for value in as_list(values)], "datetime64[us]"
+        )
+    return values if values.dtype.kind == "M" else None
+
+
 def time_key(value: Cell) -> Cell:
     """What puts a time in order: a number, a UTC datetime, or the parts of text such as "week 10"."""
     if isinstance(value, np.generic):

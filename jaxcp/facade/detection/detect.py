@@ -1,107 +1,185 @@
 """Is there a change, and where? No tuning."""
 
-from collections.abc import Hashable
+import itertools
+from collections.abc import Hashable, Iterable
 
 import numpy as np
 
-from jaxcp.base.columns import standardise
-from jaxcp.base.tables import Row, format_cell
-from jaxcp.detection import gate
-from jaxcp.detection.change_test import FEWEST_POINTS
-from jaxcp.detection.describing import describe
+from jaxcp.base.tables import Cell, Row, format_cell
+from jaxcp.detection import columns
+from jaxcp.detection.columns import Noise, Period
+from jaxcp.detection.deciding import CHANNEL_FIELDS, Changes, Verdict
 from jaxcp.facade.detection import inputs
-from jaxcp.facade.detection.inputs import Exclusion, ExclusionKind
+from jaxcp.facade.detection.inputs import TOO_FEW_READINGS, ExclusionKind, Table
 from jaxcp.facade.detection.report import DetectReport
 from jaxcp.facade.frames import Column, TableLike, listed
 
-_FEWEST_INDEPENDENT = 1.5  # how many independent points the rows must be worth
-
 
 def detect(
-    data: TableLike | Column, *, alpha: float = 0.05, seed: int = 0, time: Hashable | Column = None
+    data: TableLike | Column,
+    *,
+    alpha: float = 0.05,
+    seed: int = 0,
+    time: Hashable | Column = None,
+    period: Period = "auto",
+    weights: Hashable | Column = None,
+    exclude: Iterable[Hashable] = (),
+    noise: Noise = "auto",
 ) -> DetectReport:
     """Find the changes in the level or slope of a series, or of a table's columns jointly.
 
     At `alpha=0.05`, at most 7% of series with no change get a false alarm, also under heavy tails, counts and
     AR(1) noise up to φ = 0.6. It is at most 10% for the rest of the table in docs/accuracy.md: AR(1) at φ = 0.8,
-    AR(2), and very skewed values or sparse counts. There is no promise for a random walk or a changing variance.
+    AR(2), very skewed values, sparse counts, seasons, unequal noise, held values and gaps.
 
     Args:
-        data: A list, array, Series or table whose rows are in time order. NaN is skipped; in a table, so is
-            the rest of its row.
+        data: A list, array, Series or table whose rows are in time order. NaN is skipped.
         alpha: The false-alarm rate to aim for.
-        seed: For the bootstrap.
-        time: The column that labels the rows, or the labels themselves. By default a pandas index, or the
+        seed: The method draws nothing, so the result does not depend on it.
+        time: The column of the rows' times or labels, or those themselves. By default a pandas index, or the
             table's only column of dates.
+        period: The seasons' periods in rows: one or several, None for no season, or "auto" to find them.
+        weights: Each row's precision, such as the number of trials behind a rate: a column's name, or values.
+        exclude: Columns to leave out.
+        noise: "independent" is for noise that is known to be so, and finds more.
     """
-    table = inputs.read(data, time, name="data")
-    common: Row = {"columns": list(table.columns), "excluded": table.excluded, "alpha": alpha, "_data": table}
-    gate.check_options(alpha, seed, table.num_rows)
+    table = inputs.read(data, time, exclude, weights, name="data")
+    columns.check_options(alpha, seed, noise, table.num_rows)
     if not table.columns:
-        return _without_columns(table.exclusions, common)
-    values = np.column_stack(list(table.columns.values())).astype(np.float64)
-    rows = np.flatnonzero(~np.isnan(values).any(1))
-    values = values[rows]
-    if len(rows) < FEWEST_POINTS or not np.ptp(values, axis=0).all():
-        return DetectReport(
-            verdict="inconclusive", reason=f"Only {len(rows)} rows have a value in every column.", **common
-        )
-
-    p_value = gate.joint_p_value(gate.run_gate(values.T, alpha, seed))
-    found = describe(values, like=None if p_value <= alpha else ([], False))
-
-    def by_column(row: Row) -> Row:
-        arrays = {field: value.tolist() for field, value in row.items() if isinstance(value, np.ndarray)}
-        return row | {
-            field: v[0] if len(v) == 1 else dict(zip(table.columns, v)) for field, v in arrays.items()
-        }
-
-    places = [
-        [int(rows[change[field]]) for field in ("location", "earliest", "latest")] for change in found.changes
-    ]
-    edges = [0, *(place[0] for place in places), table.num_rows]
-    fitted = np.full((edges[-1], values.shape[1]), np.nan)
-    fitted[rows] = found.fitted
-    verdict = "change" if places else "trend" if found.lines else "no change"
-    if verdict == "no change" and (doubt := _doubt(values, table.exclusions)):
-        return DetectReport(verdict="inconclusive", reason=doubt, **common)
-    return DetectReport(
-        verdict=verdict,
-        p_value=p_value,
-        changepoints=edges[1:-1],
-        labels=[table.label(row) for row in edges[1:-1]],
-        intervals=[(earliest, latest) for _, earliest, latest in places],
-        changes=[
-            by_column(change)
-            | {"location": place[0]}
-            | dict(zip(("label", "earliest", "latest"), map(table.label, place)))
-            for change, place in zip(found.changes, places)
-        ],
-        segments=[
-            by_column(segment) | {"start": edges[i], "stop": edges[i + 1]}
-            for i, segment in enumerate(found.segments)
-        ],
-        model={"change": "lines" if found.lines else "levels", "trend": "trend"}.get(verdict, "constant"),
-        noise={"model": "AR(1) with spikes", **by_column(found.noise)},
-        outliers=rows[found.outliers].tolist(),
-        _fitted=fitted,
-        **common,
+        return _without_columns(table, alpha)
+    found = columns.find_jointly(table.values, table.question(period, noise, alpha))
+    is_judged = found.sd == found.sd
+    for name in list(itertools.compress(table.columns, ~is_judged)):
+        del table.columns[name]
+        table.exclusions[name] = TOO_FEW_READINGS
+    if not table.columns:
+        return _without_columns(table, alpha)
+    return _report(
+        table, found._replace(**{name: getattr(found, name)[is_judged] for name in CHANNEL_FIELDS}), alpha
     )
 
 
-def _doubt(values: np.ndarray, excluded: dict[Hashable, Exclusion]) -> str | None:
-    """Why a test that found nothing does not show that nothing changed."""
-    if broken := [name for name, why in excluded.items() if why.kind is ExclusionKind.INFINITE]:
+def _report(table: Table, found: Changes, alpha: float) -> DetectReport:
+    verdict, reason = Verdict(found.verdict).name.lower().replace("_", " "), _doubt(table, found)
+    changepoints = np.flatnonzero(found.is_change).tolist()
+    if found.has_slope.any():
+        model = "lines" if changepoints else "trend"
+    else:
+        model = "levels" if changepoints else "drift" if found.has_drift.any() else "constant"
+    periods = sorted({round(period, 2) for period in found.periods.ravel().tolist() if period > 0})
+    kinds_of_season = {
+        "multiplied" if is_multiplied else "added"
+        for is_multiplied in found.is_multiplied[(found.periods > 0).any(1)]
+    }
+    return DetectReport(
+        verdict="inconclusive" if reason else verdict,
+        reason=reason,
+        p_value=float(found.p_value),
+        changepoints=changepoints,
+        labels=[table.label(row) for row in changepoints],
+        intervals=[(int(found.earliest[row]), int(found.latest[row])) for row in changepoints],
+        **_changes_and_segments(table, found, changepoints),
+        incidents=_incidents(table, found),
+        spread_changes=np.flatnonzero(found.is_spread_change.any(0)).tolist(),
+        periods=[int(period) if period % 1 == 0 else period for period in periods],
+        season=" and ".join(sorted(kinds_of_season)) or None,
+        drifting=list(itertools.compress(table.columns, found.has_drift)),
+        model=model,
+        noise={"model": "AR(1) with spikes", **_by_column(table, phi=found.phi, sd=found.sd)},
+        **_by_column(table, missable_size=found.missable_size),
+        outliers=np.flatnonzero(found.is_outlier.any(0)).tolist(),
+        is_too_early=bool(found.is_too_early.any()),
+        columns=list(table.columns),
+        excluded=table.excluded,
+        alpha=alpha,
+        _data=table,
+        _found=found,
+    )
+
+
+def _by_column(table: Table, **fields: np.ndarray) -> Row:
+    """One number for a single column; else a dict by column."""
+
+    def entry(values: np.ndarray) -> Cell:
+        return values.item() if len(values) == 1 else dict(zip(table.columns, values.tolist()))
+
+    return {name: entry(values) for name, values in fields.items()}
+
+
+def _changes_and_segments(table: Table, found: Changes, changepoints: list[int]) -> Row:
+    edges = [0, *changepoints, table.num_rows]
+    time = table.clock.time / np.median(np.diff(np.unique(table.clock.time)))
+    means, slopes, ends = np.array(
+        [
+            [_outline(fitted[start:stop], time[start:stop]) for fitted in found.fitted]
+            for start, stop in itertools.pairwise(edges)
+        ]
+    ).transpose(2, 0, 1)
+    slopes = np.where(found.has_slope, slopes, 0)
+    segments = [
+        {"start": start, "stop": stop} | _by_column(table, mean=mean, slope=slope)
+        for start, stop, mean, slope in zip(edges, edges[1:], means, slopes)
+    ]
+    changes = []
+    for number, row in enumerate(changepoints):
+        size = found.size[:, row]
+        largest_first = np.argsort(-abs(size) / found.sd.clip(1e-30), kind="stable")
+        places = {"label": row, "earliest": found.earliest[row], "latest": found.latest[row]}
+        sizes = _by_column(
+            table,
+            size=size,
+            size_low=found.size_low[:, row],
+            size_high=found.size_high[:, row],
+            relative_size=inputs.relative(size, ends[number], found.sd),
+            slope_change=slopes[number + 1] - slopes[number],
+        )
+        moved = [list(table.columns)[column] for column in largest_first if found.moved[column, row]]
+        labels = {name: table.label(int(place)) for name, place in places.items()}
+        changes.append({"location": row} | labels | sizes | {"moved": moved})
+    return {"changes": changes, "segments": segments}
+
+
+def _outline(fitted: np.ndarray, time: np.ndarray) -> tuple[float, float, float]:
+    """A segment's mean, its slope from end to end, and its last level."""
+    level, time = fitted[fitted == fitted].astype(np.float64), time[fitted == fitted]
+    if not len(level):
+        return np.nan, np.nan, np.nan
+    return level.mean(), (level[-1] - level[0]) / ((time[-1] - time[0]) or 1), level[-1]
+
+
+def _incidents(table: Table, found: Changes) -> list[Row]:
+    """Runs of rows in which any column is away from its level. Missing rows do not end one."""
+    rows = np.flatnonzero((found.fitted == found.fitted).any(0))
+    is_away = (found.incident == found.incident).any(0)[rows]
+    incidents = []
+    for first, after in np.flatnonzero(np.diff(is_away, prepend=False, append=False)).reshape(-1, 2):
+        start, stop = int(rows[first]), int(rows[after] if after < len(rows) else table.num_rows)
+        away = found.incident[:, start:stop]
+        count = (away == away).sum(1).clip(1)
+        size = np.nansum(away, 1) / count
+        level_left = np.nansum(table.values_between(start, stop) - away, 1) / count
+        incidents.append(
+            {"start": start, "stop": stop, "label": table.label(start), "last": table.label(stop - 1)}
+            | _by_column(table, size=size, relative_size=inputs.relative(size, level_left, found.sd))
+        )
+    return incidents
+
+
+def _doubt(table: Table, found: Changes) -> str:
+    """Why finding nothing does not show that nothing changed."""
+    if found.verdict not in (Verdict.NO_CHANGE, Verdict.INCONCLUSIVE):
+        return ""
+    if broken := [name for name, why in table.exclusions.items() if why.kind is ExclusionKind.INFINITE]:
         return f"The other columns show no change, but {listed(broken)} could not be judged."
-    z = standardise(values, axis=0)[0]
-    z -= z.mean(0)
-    phi = (z[1:] * z[:-1]).sum(0) / (z * z).sum(0)
-    if (len(z) * (1 - phi) < _FEWEST_INDEPENDENT * (1 + phi)).any():
-        return f"{len(z)} rows are too few to tell a change from a drift in a series as smooth as this."
-    return None
+    if found.is_too_early.any():
+        return "The last value stands out, but it is too early to tell a change from a spike."
+    if found.verdict == Verdict.INCONCLUSIVE:
+        return f"{table.num_rows} rows are too few, or too smooth: a step of most of their range could be missed."
+    return ""
 
 
-def _without_columns(excluded: dict[Hashable, Exclusion], common: Row) -> DetectReport:
+def _without_columns(table: Table, alpha: float) -> DetectReport:
+    excluded = table.exclusions
     numeric = {name: why for name, why in excluded.items() if why.kind is not ExclusionKind.NOT_NUMBERS}
     if not numeric:
         raise ValueError(
@@ -110,6 +188,14 @@ def _without_columns(excluded: dict[Hashable, Exclusion], common: Row) -> Detect
             else "data has no columns"
         )
     reason = "; ".join(f"{format_cell(name)}: {why.text}" for name, why in numeric.items()) + "."
-    if all(why.kind is ExclusionKind.CONSTANT for why in numeric.values()):
-        return DetectReport(verdict="no change", reason=reason, p_value=1.0, model="constant", **common)
-    return DetectReport(verdict="inconclusive", reason=reason, **common)
+    common: Row = {
+        "reason": reason,
+        "columns": [],
+        "excluded": table.excluded,
+        "alpha": alpha,
+        "_data": table,
+    }
+    kinds = {why.kind for why in numeric.values()} - {ExclusionKind.REQUESTED}
+    if kinds == {ExclusionKind.CONSTANT}:
+        return DetectReport(verdict="no change", p_value=1.0, model="constant", **common)
+    return DetectReport(verdict="inconclusive", **common)

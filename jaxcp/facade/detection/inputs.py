@@ -6,10 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
+from jaxcp.base import checks
 from jaxcp.base.columns import is_counter, why_flat
 from jaxcp.base.tables import Cell
-from jaxcp.detection.change_test import FEWEST_POINTS
+from jaxcp.detection.columns import Noise, Period, Question
+from jaxcp.detection.preparing import FEWEST_POINTS
 from jaxcp.facade import frames
+from jaxcp.facade.detection.clock import Clock, clock_of
 from jaxcp.facade.frames import Column, TableLike
 
 
@@ -31,12 +34,36 @@ class Exclusion(NamedTuple):
     text: str
 
 
+TOO_FEW_READINGS = Exclusion(ExclusionKind.TOO_FEW_VALUES, f"under {FEWEST_POINTS} separate readings")
+
+
 class Table(NamedTuple):
     """Rows are in time order."""
 
     columns: dict[Hashable, np.ndarray]
     exclusions: dict[Hashable, Exclusion]
     times: Column | None
+    weights: np.ndarray | None
+
+    @property
+    def values(self) -> np.ndarray:
+        """`[columns, rows]`."""
+        return self.values_between(0, self.num_rows)
+
+    def values_between(self, start: int, stop: int) -> np.ndarray:
+        """The same for some rows."""
+        return np.array([column[start:stop] for column in self.columns.values()], np.float64)
+
+    @property
+    def clock(self) -> Clock:
+        """The times as numbers."""
+        return clock_of(self.times, self.num_rows)
+
+    def question(self, period: Period, noise: Noise, alpha: float) -> Question:
+        """What to ask `find_changes` of these rows."""
+        time, likely_periods = self.clock
+        weights = np.ones_like(time) if self.weights is None else self.weights
+        return Question(time, weights, period, likely_periods, noise, alpha)
 
     @property
     def excluded(self) -> dict[Hashable, str]:
@@ -57,7 +84,12 @@ class Table(NamedTuple):
 
 
 def read(
-    data: TableLike | Column, time: Hashable | Column, exclude: Iterable[Hashable] = (), *, name: str
+    data: TableLike | Column,
+    time: Hashable | Column,
+    exclude: Iterable[Hashable],
+    weights: Hashable | Column,
+    *,
+    name: str,
 ) -> Table:
     """Dates come from `time`, a pandas index, or the table's only column of dates."""
     is_table = (
@@ -79,15 +111,17 @@ def read(
     else:
         frames.check_names([time], columns)
         times = columns.pop(time)
+    if weights is not None and not _is_column(weights):
+        frames.check_names([weights], columns)
+        weights = columns.pop(weights)
     lengths = {len(column) for column in columns.values()}
-    if times is not None:
-        lengths.add(len(times))
+    lengths |= {len(column) for column in (times, weights) if column is not None}
     if len(lengths) > 1:
-        raise ValueError(f"{name} must have columns, and times, of one length")
+        raise ValueError(f"{name} must have columns, times and weights of one length")
     if times is not None and (time is not None or _holds_dates(times)):
         _check_order(times)
 
-    table = Table({}, {}, times)
+    table = Table({}, {}, times, None if weights is None else _as_weights(weights))
     for key, column in columns.items():
         values = None if key in exclude else frames.as_numbers(column)
         if values is not None and values.ndim != 1:
@@ -102,6 +136,19 @@ def read(
         else:
             table.columns[key] = values
     return table
+
+
+def relative(size: np.ndarray, level: np.ndarray, sd: np.ndarray) -> np.ndarray:
+    """A size as a share of a level; NaN where the level is not clearly above zero."""
+    return size / np.where(level > sd, level, np.nan)
+
+
+def _as_weights(column: Column) -> np.ndarray:
+    weights = frames.as_numbers(column)
+    if weights is None:
+        raise ValueError("weights must be numbers")
+    checks.as_weights(weights, weights.shape)
+    return weights.astype(np.float64)
 
 
 def _is_column(time: Column) -> bool:

@@ -2,17 +2,21 @@
 
 import collections
 import dataclasses
+import math
 import re
 from collections.abc import Hashable, Iterable
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING
 
 import numpy as np
+from tqdm.auto import tqdm
 
 from jaxcp.base import checks
 from jaxcp.base.columns import standardise
 from jaxcp.base.tables import Row, format_cell, format_table
-from jaxcp.detection import gate
-from jaxcp.detection.describing import Description, describe
+from jaxcp.detection import columns
+from jaxcp.detection.adjustment import CONTROLS, Control, adjust_p_values
+from jaxcp.detection.columns import Noise, Period
+from jaxcp.detection.deciding import Changes, Verdict
 from jaxcp.facade.detection import inputs
 from jaxcp.facade.frames import Column, TableLike, listed
 from jaxcp.facade.report import Report
@@ -30,6 +34,8 @@ _COLUMNS = [
     "adjusted_p_value",
     "group",
     "label_like",
+    "relative_size",
+    "changepoints",
 ]
 _NEAR_COPY = 0.95  # the correlation of two columns' differences
 _LABEL_NAME = re.compile(r"(?<![a-z])(fault|flag|label|class|status|phase|mode|regime|id|ref)(?![a-z])", re.I)
@@ -39,6 +45,10 @@ _ROWS_A_LABEL = 10  # a column of labels has at least this many rows for each di
 _CAP_QUANTILE, _CAP_FACTOR = 0.9, 3  # steps are capped at this multiple of this quantile of their sizes
 _CHANCE_OF_FALSE_COPY = 1e-3
 _TINY_NORM = 1e-300
+_COLUMNS_A_BLOCK = 512
+_SECONDS_BEFORE_A_BAR = 2
+_LEAST_SHOWN = 0.001
+_NOTHING: Row = {"verdict": "no change", "location": None, "label": None, "size": None, "relative_size": None}
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -47,11 +57,11 @@ class ScreenReport(Report):
 
     rows: list[Row]
     """In the table's order: `column`, `verdict`, `p_value`, `adjusted_p_value`, `group` (shared by near-copies)
-    and `label_like`; and for a change, the `location`, `label` and `size` of the largest."""
+    and `label_like`; all `changepoints`; and the `location`, `label`, `size` and `relative_size` of the surest."""
     excluded: dict[Hashable, str]
     """The columns that were set aside, with the reason."""
     num_moved: int
-    """How many independent channels moved: groups with a change or trend, not counting label-like columns."""
+    """How many independent channels moved: groups with a change, trend or drift, not counting label-like columns."""
     num_groups: int
     alpha: float
     control: str
@@ -80,8 +90,8 @@ class ScreenReport(Report):
         table = [
             {"column": str(row["column"]), "verdict": row["verdict"], "at": row["label"], "size": row["size"]}
             | {
-                "p": round(row["p_value"], 3),
-                "adjusted p": round(row["adjusted_p_value"], 3),
+                "p": _rounded(row["p_value"]),
+                "adjusted p": _rounded(row["adjusted_p_value"]),
                 "near-copies": sizes[row["group"]] - 1,
             }
             for row in shown[:_MOST_SHOWN]
@@ -118,57 +128,83 @@ def screen(
     exclude: Iterable[Hashable] = (),
     seed: int = 0,
     time: Hashable | Column = None,
-    control: Literal["family-wise", "false-discovery"] = "family-wise",
+    control: Control = "family-wise",
+    period: Period = "auto",
+    weights: Hashable | Column = None,
+    noise: Noise = "auto",
+    progress: bool | None = None,
 ) -> ScreenReport:
-    """Test each column alone for a change or trend, as `detect` does, with error control over all of them.
+    """Test each column alone for a change, trend or drift, as `detect` does, with error control over all of them.
 
     Args:
         table: A data frame, a dict of columns or a 2-D array, whose rows are in time order.
         alpha: The chance of any false alarm to aim for; or with `control="false-discovery"`, their expected
             share. The limits of `detect`'s promise apply.
         exclude: Columns to leave out.
-        seed: For the bootstrap.
-        time: The column that labels the rows, as for `detect`.
+        seed: As for `detect`.
+        time: As for `detect`.
         control: Which error rate `alpha` holds.
+        period: As for `detect`.
+        weights: As for `detect`; all columns share them.
+        noise: As for `detect`.
+        progress: Whether to show a bar during a long run. By default, only on a terminal.
     """
-    checks.check_choice(("family-wise", "false-discovery"), control=control)
-    data = inputs.read(table, time, exclude, name="table")
-    gate.check_options(alpha, seed, data.num_rows)
-    if not data.columns:
+    checks.check_choice(CONTROLS, control=control)
+    data = inputs.read(table, time, exclude, weights, name="table")
+    columns.check_options(alpha, seed, noise, data.num_rows)
+    names, rows = list(data.columns), []
+    is_hidden = None if progress is None else not progress
+    with tqdm(
+        total=len(names), unit="column", disable=is_hidden, delay=_SECONDS_BEFORE_A_BAR, leave=False
+    ) as bar:
+
+        def read(index: int, found: Changes) -> None:
+            bar.update()
+            if found.valid:
+                rows.append({"column": names[index]} | _findings(found, data))
+            else:
+                del data.columns[names[index]]
+                data.exclusions[names[index]] = inputs.TOO_FEW_READINGS
+
+        if names:
+            columns.find_in_each(data.values, data.question(period, noise, alpha), read)
+    if not rows:
         return ScreenReport([], data.excluded, 0, 0, alpha, control, data)
-    values = np.stack(list(data.columns.values())).astype(np.float64)
-    tested = gate.run_gate(values, alpha, seed)
-    adjusted = gate.family_wise(tested) if control == "family-wise" else gate.false_discovery(tested)
-    groups, rows = _near_copies(values), []
-    # One search serves the near-copies in a group that have the same gaps.
-    searched: dict[tuple[int, bytes], tuple[list[int], bool]] = {}
-    for index, (name, column) in enumerate(zip(data.columns, values)):
-        seen = np.flatnonzero(column == column)
-        row: Row = {"column": name, "verdict": "no change", "location": None, "label": None, "size": None}
-        if adjusted[index] <= alpha:
-            kind = groups[index], seen.tobytes()
-            found = describe(column[seen, None], searched.get(kind))
-            searched.setdefault(kind, ([change["location"] for change in found.changes], found.lines))
-            row |= _largest_change(found, seen, data)
-        row |= {"p_value": float(tested.p_values[index]), "adjusted_p_value": float(adjusted[index])}
-        rows.append(row | {"group": int(groups[index]), "label_like": _is_label_like(name, column[seen])})
+
+    values = data.values
+    groups = _near_copies(values)
+    group_sizes = np.bincount(groups)[groups]
+    counts_as = (1 + np.log(group_sizes)) / group_sizes  # near-copies are not quite one test
+    adjusted = adjust_p_values([row["p_value"] for row in rows], control=control, counts_as=counts_as)
+    for row, column, group, adjusted_p_value in zip(rows, values, groups.tolist(), adjusted.tolist()):
+        if adjusted_p_value > alpha:
+            row |= _NOTHING | {"changepoints": []}
+        is_label_like = _is_label_like(row["column"], column[column == column])
+        row |= {"adjusted_p_value": adjusted_p_value, "group": group, "label_like": is_label_like}
     moved = {row["group"] for row in rows if row["verdict"] != "no change" and not row["label_like"]}
     return ScreenReport(rows, data.excluded, len(moved), int(groups.max()) + 1, alpha, control, data)
 
 
-def _largest_change(found: Description, seen: np.ndarray, data: inputs.Table) -> Row:
-    if not found.changes:
-        return {"verdict": "trend"}
-    change = max(
-        found.changes,
-        key=lambda change: abs(change["size"][0]) / (change["size_high"][0] - change["size_low"][0]),
-    )
-    location = int(seen[change["location"]])
-    return {
-        "verdict": "change",
+def _rounded(p_value: float) -> str:
+    return f"≤ {_LEAST_SHOWN}" if p_value <= _LEAST_SHOWN else f"{p_value:.3f}"
+
+
+def _findings(found: Changes, data: inputs.Table) -> Row:
+    changepoints = np.flatnonzero(found.is_change)
+    row = _NOTHING | {"p_value": float(found.p_value), "changepoints": changepoints.tolist()}
+    if found.verdict in (Verdict.CHANGE, Verdict.TREND, Verdict.DRIFT):
+        row["verdict"] = Verdict(found.verdict).name.lower()
+    if not len(changepoints):
+        return row
+    sizes, widths = found.size[changepoints], (found.size_high - found.size_low)[changepoints]
+    location = int(changepoints[np.argmax(abs(sizes) / np.where(widths > 0, widths, np.inf))])
+    size = found.size[location]
+    relative_size = inputs.relative(size, found.fitted[location] - size, found.sd)
+    return row | {
         "location": location,
         "label": data.label(location),
-        "size": float(change["size"][0]),
+        "size": float(size),
+        "relative_size": float(relative_size),
     }
 
 
@@ -192,6 +228,8 @@ def _near_copies(values: np.ndarray) -> np.ndarray:
     # The correlation that unrelated columns can reach. It is near 1 if there are few rows.
     by_chance = 1 - (_CHANCE_OF_FALSE_COPY / len(unit)) ** (2 / degrees_of_freedom)
     threshold = max(_NEAR_COPY, by_chance)
+    blocks = np.array_split(unit, math.ceil(len(unit) / _COLUMNS_A_BLOCK))
+    has_copy = np.concatenate([(np.abs(block @ unit.T) >= threshold).sum(1) > 1 for block in blocks])
     groups, count = np.full(len(unit), -1), 0
     for first in range(len(unit)):
         if groups[first] >= 0:
@@ -200,5 +238,7 @@ def _near_copies(values: np.ndarray) -> np.ndarray:
         count += 1
         while len(reached):  # a chain of neighbours, as in a spectrum, is one group
             groups[reached] = count - 1
+            if not has_copy[first]:
+                break
             reached = np.flatnonzero((np.abs(unit[reached] @ unit.T) >= threshold).any(0) & (groups < 0))
     return groups

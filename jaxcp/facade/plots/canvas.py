@@ -17,6 +17,7 @@ except ImportError:
     raise ImportError("plots need Matplotlib: pip install matplotlib") from None
 
 BLUE, ORANGE, GREEN, GREY = "#0072B2", "#D55E00", "#009E73", "#8a8a8a"  # safe for colour-blind readers
+PINK = "#CC79A7"
 _SUFFIXES = (".png", ".svg", ".pdf", ".jpg", ".jpeg", ".eps", ".webp")
 _INCHES = (9, 4)
 _DOTS_AN_INCH = 130

@@ -1,18 +1,20 @@
 """Series with their changes."""
 
 import math
+from collections.abc import Hashable
 from typing import TYPE_CHECKING
 
 import numpy as np
 
 from jaxcp.facade import frames
-from jaxcp.facade.plots.canvas import BLUE, GREY, ORANGE, label, time_axis
+from jaxcp.facade.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, label, time_axis
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
     from matplotlib.figure import Figure
 
     from jaxcp.bayes.filtering import Bocd
+    from jaxcp.detection.deciding import Changes
     from jaxcp.facade.detection.inputs import Table
     from jaxcp.facade.detection.report import DetectReport
     from jaxcp.facade.detection.screen import ScreenReport
@@ -30,10 +32,8 @@ def _positions(axes: "Axes", table: "Table", n: int) -> np.ndarray:
     if table.times is None:
         axes.set_xlabel("row")
         return np.arange(n)
-    times = np.asarray(table.times)
-    if times.dtype.kind == "O" and frames.is_date(times[0]):
-        times = np.array([frames.time_key(time) for time in times], "datetime64[us]")
-    return time_axis(axes, times)
+    dates = frames.as_dates(table.times)
+    return time_axis(axes, np.asarray(table.times) if dates is None else dates)
 
 
 def _panels(figure: "Figure", count: int, columns: int = 1) -> list["Axes"]:
@@ -51,47 +51,74 @@ def _draw_values(axes: "Axes", times: np.ndarray, values: np.ndarray) -> None:
     axes.plot(times[seen], values[seen], style, color=GREY, linewidth=0.7, markersize=4)
 
 
-def _draw_fit(axes: "Axes", times: np.ndarray, fitted: np.ndarray, changepoints: list[int]) -> None:
+def _draw_fit(
+    axes: "Axes", times: np.ndarray, fitted: np.ndarray, changepoints: list[int], name: str
+) -> None:
     seen = np.flatnonzero(fitted == fitted)
     # A NaN at each change breaks the line there.
-    cuts = np.searchsorted(seen, changepoints)
+    cuts = np.searchsorted(seen, changepoints).clip(max=len(seen) - 1)
     broken_times = np.insert(times[seen], cuts, times[seen[cuts]])
     broken_fit = np.insert(fitted[seen], cuts, np.nan)
-    axes.plot(broken_times, broken_fit, color=BLUE, linewidth=2, label="fit")
+    axes.plot(broken_times, broken_fit, color=BLUE, linewidth=2, label=name)
 
 
-def draw_detection(
-    figure: "Figure", report: "DetectReport", table: "Table", fitted: np.ndarray | None
+def _mark_changes(axes: "Axes", times: np.ndarray, report: "DetectReport", name: Hashable) -> None:
+    numbers = [number for number, change in enumerate(report.changes) if name in change["moved"]]
+    if numbers:
+        places = times[[report.changepoints[number] for number in numbers]]
+        axes.vlines(
+            places, 0, 1, transform=axes.get_xaxis_transform(), color=ORANGE, linewidth=1, label="change"
+        )
+    for number in numbers[:_MOST_MARKED]:
+        first, last = report.intervals[number]
+        axes.axvspan(times[first], times[last], color=ORANGE, alpha=0.15, linewidth=0, label="95% interval")
+
+
+def _draw_column(
+    axes: "Axes", times: np.ndarray, values: np.ndarray, report: "DetectReport", found: "Changes", index: int
 ) -> None:
-    """Each column with its fit; each change with the interval for its location."""
+    fitted, season, incident = found.fitted[index], found.season[index], found.incident[index]
+    _draw_values(
+        axes, times, np.where(fitted == fitted, values, np.nan)
+    )  # a fill value would flatten the rest
+    if found.periods[index].any():
+        axes.plot(times, fitted + season, color=GREEN, linewidth=0.6, alpha=0.7, label="with its season")
+    _draw_fit(
+        axes, times, fitted, report.changepoints, "drifting level" if found.has_drift[index] else "level"
+    )
+    _mark_changes(axes, times, report, report.columns[index])
+    if (incident == incident).any():
+        axes.fill_between(
+            times,
+            0,
+            1,
+            incident == incident,
+            transform=axes.get_xaxis_transform(),
+            color=PINK,
+            alpha=0.35,
+            label="incident",
+        )
+    if (is_spike := found.is_outlier[index] & (fitted == fitted)).any():
+        axes.plot(times[is_spike], values[is_spike], "x", color="black", markersize=4, label="spike")
+
+
+def draw_detection(figure: "Figure", report: "DetectReport", table: "Table", found: "Changes | None") -> None:
+    """Each column with its level, season and incidents; each change with the interval for its location."""
     names = report.columns[:_MOST_PANELS]
     panels = _panels(figure, max(len(names), 1))
     num_title_lines = 2 if report.reason else 1
     title = " ".join(str(report).splitlines()[:num_title_lines])
     panels[0].set_title(label(title, _TITLE_WIDTH))
+    if found is None:
+        return
+    handles = {}
     for index, (axes, name) in enumerate(zip(panels, names)):
         values = table.columns[name]
-        times = _positions(axes, table, len(values))
-        _draw_values(axes, times, values)
-        if fitted is not None:
-            _draw_fit(axes, times, fitted[:, index], report.changepoints)
-        marked = zip(report.changepoints[:_MOST_MARKED], report.intervals)
-        for number, (at, (first, last)) in enumerate(marked):
-            axes.axvline(times[at], color=ORANGE, linewidth=1, label=None if number else "change")
-            axes.axvspan(
-                times[first],
-                times[last],
-                color=ORANGE,
-                alpha=0.15,
-                linewidth=0,
-                label=None if number else "95% interval",
-            )
-        if report.outliers:
-            axes.plot(times[report.outliers], values[report.outliers], "x", color="black", label="spike")
+        _draw_column(axes, _positions(axes, table, len(values)), values, report, found, index)
         axes.set_ylabel(label(name, 40 if len(names) == 1 else 16))
         axes.label_outer()
-    if fitted is not None:
-        figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
+        handles |= {text: handle for handle, text in zip(*axes.get_legend_handles_labels())}
+    figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=len(handles))
 
 
 def draw_screen(figure: "Figure", report: "ScreenReport", table: "Table") -> None:

@@ -71,6 +71,51 @@ def test_blocks_lose_no_digits_to_an_outlier(monkeypatch):
     assert_as_on_a_cpu(lambda y: jaxcp.bocd(y, model=model).cp_prob, y)
 
 
+def awkward_segments():
+    """With gaps, an outlier, a huge step, changes a few points apart, too few points, and an infinity."""
+    y = np.stack([steps(seed, [21, 3, 4, 30, 17], [0, 5, -4, 1, -2]) for seed in range(7)]).astype("float32")
+    y[1, [0, 3, 20, 74]], y[2, 31], y[3, 40:], y[4, 2:], y[5, 9] = (
+        np.nan,
+        3e4,
+        y[3, 40:] + 3e3,
+        np.nan,
+        np.inf,
+    )
+    return y
+
+
+SEGMENTATIONS = {
+    "mean": partial(jaxcp.segment, penalty=5.0),
+    "single points, mapped": lambda y: jax.vmap(
+        lambda y, penalty: jaxcp.segment(y, penalty=penalty, min_size=1)
+    )(y, jnp.linspace(0.5, 9, len(y))),
+    "weighted lines": partial(
+        jaxcp.segment, cost="linear", penalty=6.0, min_size=11, weights=np.linspace(0, 2, 75)
+    ),
+    "channels": lambda y: jaxcp.segment(
+        jnp.stack([y, y[:, ::-1]], 1), cost=jaxcp.costs.Channels("meanvar"), penalty=20.0, min_size=4
+    ),
+    "path": partial(jaxcp.segment_path, max_changes=4, min_size=3),
+    "seeded": partial(jaxcp.seeded_segment, penalty=8.0),
+}
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("name", "is_long"), [*((name, False) for name in SEGMENTATIONS), ("mean", True), ("path", True)]
+)
+def test_segmentation_in_blocks(name, is_long, monkeypatch):
+    monkeypatch.setattr(tuning, "GPU_WIDE_BLOCK", 16)
+    monkeypatch.setattr(tuning, "GPU_UNROLL_OF_LONG_STEPS", 4)
+    monkeypatch.setattr(tuning, "GPU_LONG_SEARCH_BLOCK", 8)
+    if is_long:
+        monkeypatch.setattr(tuning, "GPU_LONGEST_EXHAUSTIVE", 8)
+    if name in ("weighted lines", "seeded"):
+        monkeypatch.setattr(tuning, "GPU_LONGEST_WALKED", 8)
+        monkeypatch.setattr(tuning, "GPU_SEARCH_POINTS", 4 * 75)
+    assert_as_on_a_cpu(SEGMENTATIONS[name], awkward_segments())
+
+
 def with_own_keys(test):
     return jax.vmap(lambda seed, y: test(jax.random.key(seed), y))
 

@@ -7,6 +7,7 @@ import ruptures
 
 import jaxcp
 from jaxcp import costs, locations, metrics, segment
+from jaxcp.backend import tuning
 from tests.definitions import Range
 from tests.helpers import KEY, gpu_schedule, steps
 
@@ -34,8 +35,8 @@ def test_the_mean_cost_equals_ruptures_after_a_huge_step(min_size):
 
 @pytest.mark.parametrize("options", [{"penalty": 6.0}, {"num_changes": 4}])
 @pytest.mark.slow
-def test_prefix_sums_and_pruning_agree_on_hard_series(options):
-    """The CPU starts with prefix sums and the GPU with pruning. Steps run from 1 to 10⁴ sd."""
+def test_prefix_sums_pruning_and_a_gpu_agree_on_hard_series(options, monkeypatch):
+    """Steps run from 1 to 10⁴ sd."""
     rng = np.random.default_rng(0)
     levels = rng.standard_normal((600, 5)) * 10 ** rng.uniform(0, 4, (600, 1))
     batch = levels.repeat(40, 1) + rng.standard_normal((600, 200))
@@ -46,6 +47,9 @@ def test_prefix_sums_and_pruning_agree_on_hard_series(options):
     expected = segment(batch, **options).is_change
     with gpu_schedule():
         np.testing.assert_array_equal(segment(batch, **options).is_change, expected)
+    monkeypatch.setattr(tuning, "LONGEST_BY_PREFIX_SUMS", 0)
+    np.testing.assert_array_equal(segment(batch, **options).is_change, expected)
+    jax.clear_caches()
 
 
 @pytest.mark.slow

@@ -8,10 +8,12 @@ from typing import TypeVar
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
-from jaxcp.backend.platforms import by_platform, by_platform_throughout
+from jaxcp.backend.deferred import by_platform_lazily
+from jaxcp.backend.platforms import by_platform, by_platform_throughout, knowing
 from jaxcp.base.arrays import filled, num_rows
 
 Rows = TypeVar("Rows")
@@ -77,8 +79,12 @@ def sum_over(function: Callable[[Rows], Array], cases: Rows, zeros: Array, point
 
 def gpu_chunk_size(total: int, points_each: int) -> int:
     """How many of `total` rows a GPU takes at once, in chunks of about one size."""
-    most = max(1, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
-    return math.ceil(total / max(math.ceil(total / most), 1))
+    return _even_chunk_size(total, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
+
+
+def _even_chunk_size(total: int, most: int) -> int:
+    num_chunks = math.ceil(total / max(most, 1))
+    return math.ceil(total / max(num_chunks, 1))
 
 
 def vmap_in_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
@@ -86,9 +92,20 @@ def vmap_in_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: 
     return in_chunks(jax.vmap(function), rows, gpu_chunk_size(num_rows(rows), points_each))
 
 
-def in_search_chunks(search: Callable[[Rows], Result], rows: Rows, n: int) -> Result:
-    """`search` on series of `n` points: in chunks on a CPU, and all at once on a GPU."""
-    size = tuning.LANES * math.ceil(tuning.CPU_SEARCH_POINTS / tuning.LANES / max(n, 1))
-    if num_rows(rows) <= size:
-        return search(rows)
-    return by_platform_throughout(rows, cpu=partial(in_chunks, search, size=size), gpu=search)
+def in_search_chunks(search: Callable[[Rows, PyTree], Result], rows: Rows, shared: PyTree, n: int) -> Result:
+    """`search(rows, shared)` on series of `n` points. It must get every traced value through its arguments.
+
+    The platform is known inside it, and a GPU's program is traced only when it is compiled.
+    """
+
+    def in_chunks_of(size: int, arguments: tuple[Rows, PyTree]) -> Result:
+        rows, shared = arguments
+        return in_chunks(lambda chunk: search(chunk, shared), rows, size)
+
+    cpu_size = tuning.LANES * math.ceil(tuning.CPU_SEARCH_POINTS / tuning.LANES / max(n, 1))
+    gpu_size = _even_chunk_size(num_rows(rows), tuning.GPU_SEARCH_POINTS // max(n, 1))
+    return by_platform_lazily(
+        (rows, shared),
+        cpu=knowing("cpu", partial(in_chunks_of, cpu_size)),
+        gpu=knowing("gpu", partial(in_chunks_of, gpu_size)),
+    )

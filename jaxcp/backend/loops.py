@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.mapped import largest_mapped
-from jaxcp.backend.platforms import by_platform
+from jaxcp.backend.platforms import by_platform, known_platform
 from jaxcp.base.arrays import at, filled, merge_leading_axes, num_rows
 
 Carry = TypeVar("Carry")
@@ -82,6 +82,11 @@ def elementwise_scan(
     unroll = tuning.GPU_UNROLL_OF_LONG_STEPS if is_long_step else tuning.GPU_UNROLL
     on_gpu = partial(lax.scan, step, reverse=reverse, unroll=unroll)
     return by_platform(carry, xs, cpu=partial(long_scan, step, reverse=reverse), gpu=on_gpu)
+
+
+def prefers_associative_scan(n: int) -> bool:
+    """Whether `n` cheap steps are sooner done in log n rounds. Not while the platform is open."""
+    return known_platform.value == "gpu" and n > tuning.GPU_LONGEST_WALKED
 
 
 def in_whole_blocks(values: Array) -> Array:

@@ -22,11 +22,14 @@ def by_platform(*args: PyTree, cpu: Callable[..., Result], gpu: Callable[..., Re
 
 def by_platform_throughout(*args: PyTree, cpu: Callable[..., Result], gpu: Callable[..., Result]) -> Result:
     """The same for branches that hold further choices. They then share no trace of a `jit`."""
+    return by_platform(*args, cpu=knowing("cpu", cpu), gpu=knowing("gpu", gpu))
 
-    def knowing(platform: str, branch: Callable[..., Result], *args: PyTree) -> Result:
+
+def knowing(platform: str, branch: Callable[..., Result]) -> Callable[..., Result]:
+    """`branch`, with every choice inside it made for `platform`."""
+
+    def chosen(*args: PyTree) -> Result:
         with known_platform(platform):
             return branch(*args)
 
-    return by_platform(
-        *args, cpu=lambda *args: knowing("cpu", cpu, *args), gpu=lambda *args: knowing("gpu", gpu, *args)
-    )
+    return chosen

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.loops import elementwise_scan, long_scan
+from jaxcp.backend.loops import elementwise_scan, long_scan, prefers_associative_scan
 from jaxcp.costs.base import Cost, Mergeable, Part, Points
 from jaxcp.costs.kernel import Kernel, PairTotals
 from jaxcp.costs.parts import either, extended, singles
@@ -49,7 +49,10 @@ def running_costs(cost: Cost, points: Points, restarts: Array, *, reverse: bool 
         steps = _Step(
             by_lane, **jax.tree.map(lambda leaf: in_order(leaf[..., None]), {"x": points.x, **arrays})
         )
-    run = _in_blocks if n > _LONGEST_RUN and cost.of_one_channel.merges else _one_by_one
+    own = cost.of_one_channel
+    run = _in_blocks if n > _LONGEST_RUN and own.merges else _one_by_one
+    if own.merges and own.is_pointwise and prefers_associative_scan(n):
+        run = _in_pairs
     return in_order(run(cost, steps, reverse)).reshape(restarts.shape)
 
 
@@ -88,6 +91,22 @@ def _one_by_one(cost: Cost, steps: _Step, reverse: bool) -> Array:
     steps = _time_first(steps, -2)
     scan = partial(elementwise_scan, is_long_step=True) if cost.is_pointwise else long_scan
     return scan(take_in, _first(cost, steps), steps)[1]
+
+
+def _in_pairs(cost: Cost, steps: _Step, reverse: bool) -> Array:
+    """An associative scan, which takes log n rounds."""
+
+    def time_back(tree: PyTree) -> PyTree:
+        return jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), tree)
+
+    def join(first: _Step, second: _Step) -> _Step:
+        first, second = time_back((first, second))
+        part = _grown(cost, cast(Part, first.single), second, reverse)
+        return _time_first(_Step(first.restarts | second.restarts, single=part), -2)
+
+    single = steps.as_part(cost)
+    in_every_lane = _Step(steps.restarts, single=either(steps.restarts, single, single))
+    return cost.of_part(time_back(lax.associative_scan(join, _time_first(in_every_lane, -2)).single))
 
 
 def _in_blocks(cost: Cost, steps: _Step, reverse: bool) -> Array:

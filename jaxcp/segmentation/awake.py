@@ -62,6 +62,8 @@ class Awake(NamedTuple):
         tiles, offers, _, oldest = lax.fori_loop(1, index - self.oldest + 1, visit, start)
         return Awake(tiles, oldest, self.reference, self.num_visits + (index - self.oldest)), offers
 
-    def joined_by(self, index: Array, triangle: Triangle, entries: Wide, shift: Wide) -> "Awake":
+    def joined_by(
+        self, costs: BlockCosts, index: Array, triangle: Triangle, entries: Wide, shift: Wide
+    ) -> "Awake":
         tile = _Tile(triangle.to_last, entries.more(self.reference), jnp.full_like(index, NEVER))
         return self._replace(tiles=self.tiles.put(index, tile), reference=self.reference.more(shift))

@@ -1,6 +1,7 @@
 """The costs of the segments that stop in one block of time."""
 
-from typing import NamedTuple
+from functools import partial
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -8,7 +9,7 @@ from jax import Array, lax
 
 from jaxcp.backend.loops import entry, sums_down_rows
 from jaxcp.base.special import Wide
-from jaxcp.costs.base import Cost, Part, Points
+from jaxcp.costs.base import Cost, Mergeable, Part, Points
 from jaxcp.costs.kernel import Kernel
 from jaxcp.costs.parts import either, extended, singles
 
@@ -100,6 +101,54 @@ class PointByPoint(NamedTuple):
 
         parts, costs = lax.scan(take_in, parts, self._points(index))
         return costs.T, parts, later
+
+
+class _Sides(NamedTuple):
+    """A block, cut into stretches of one length."""
+
+    from_first: Part  # from its stretch's first point to each point
+    to_last: Part  # from each point to its stretch's last
+
+    def doubled(self, cost: Mergeable, length: int) -> "_Sides":
+        """With each two stretches of `length` points as one."""
+        from_first, to_last = jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:-1], -1, 2, length), self)
+        first_half = jax.tree.map(lambda leaf: leaf[..., :1, -1:], from_first)
+        second_half = jax.tree.map(lambda leaf: leaf[..., 1:, -1:], from_first)
+        is_second = jnp.arange(2)[:, None] == 1
+        in_pairs = _Sides(
+            from_first=either(is_second, cost.joined(first_half, from_first), from_first),
+            to_last=either(is_second, to_last, cost.joined(to_last, second_half)),
+        )
+        return jax.tree.map(lambda leaf: leaf.reshape(*leaf.shape[:-3], -1), in_pairs)
+
+
+class ByHalves(PointByPoint):
+    """For a cost that merges, where the width is a power of two. A triangle then takes log2(width) steps."""
+
+    @classmethod
+    def of(cls, cost: Cost, points: Points, width: int) -> "PointByPoint":
+        if not points.weight.ndim:
+            # A constant in place of each series' own 1 lets a batch share what follows from lengths alone.
+            points = points._replace(weight=jnp.ones((), points.weight.dtype))
+        return super().of(cost, points, width)
+
+    def triangle(self, index: Array) -> Triangle:
+        cost, alone = cast(Mergeable, self.cost), entry(self.blocks.singles, index)
+        last = jnp.arange(len(alone.count), dtype="int32")
+        first = last[:, None]
+        by_first = partial(jax.tree.map, lambda leaf: leaf[..., None])
+        by_last = partial(jax.tree.map, lambda leaf: leaf[..., None, :])
+
+        # A segment is cut in the middle of the shortest stretch that holds it.
+        earlier, later = by_first(alone), by_last(alone)
+        sides = _Sides(alone, alone)
+        for level in range(len(last).bit_length() - 1):
+            is_cut = first ^ last >= 2**level
+            earlier = either(is_cut, by_first(sides.to_last), earlier)
+            later = either(is_cut, by_last(sides.from_first), later)
+            sides = sides.doubled(cost, 2**level)
+        parts = either(first == last, earlier, cost.joined(earlier, later))
+        return Triangle(cost.of_part(parts), sides.from_first, sides.to_last)
 
 
 class PairByPair(NamedTuple):

@@ -1,5 +1,6 @@
 """The best way found so far to reach each stop of a block."""
 
+from functools import partial
 from typing import NamedTuple
 
 import jax
@@ -39,8 +40,17 @@ class Offers(NamedTuple):
 
     def improved_by(self, other: "Offers") -> tuple["Offers", Array]:
         """The better of each two, and where that is `other`."""
-        is_better = other.total.minus(self.total.high) < self.total.low
+        is_better = _is_below(other.total, self.total)
         return jax.tree.map(lambda new, old: jnp.where(is_better, new, old), other, self), is_better
+
+
+def _is_below(new: Wide, old: Wide) -> Array:
+    return new.minus(old.high) < old.low
+
+
+def lesser(old: Wide, new: Wide) -> Wide:
+    """Of each two totals."""
+    return jax.tree.map(partial(jnp.where, _is_below(new, old)), new, old)
 
 
 def best_offers(entries: Wide, costs: Array, first_start: Array, near: Number = 0.0) -> Offers:

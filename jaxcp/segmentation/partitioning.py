@@ -2,12 +2,15 @@
 
 The least total for the first t points is the least, over the starts s of the last segment, of the total for the
 first s points, the penalty and that segment's cost. For the stops in one block, the starts before the block make
-their offers first. Those inside it depend on each other, and are settled in rounds.
+their offers first. Those inside it depend on each other, and are settled in rounds, or in turn
+where the work must not depend on the data.
 """
 
+import itertools
+import math
 from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
@@ -21,10 +24,12 @@ from jaxcp.costs import Channels, Cost
 from jaxcp.costs.series import Costed
 from jaxcp.segmentation.awake import Awake
 from jaxcp.segmentation.blocks import BlockCosts, Stops, block_costs, in_blocks
+from jaxcp.segmentation.exhaustive import EveryStart, substituted
 from jaxcp.segmentation.offers import Offers, Rules, best_offers
 from jaxcp.segmentation.sleeping import Sleeping
 
 _LONGEST = 2**24
+_FEWEST_BLOCKS_A_STAGE, _MOST_STAGES = 4, 4
 
 
 class Partitions(NamedTuple):
@@ -37,10 +42,20 @@ class Partitions(NamedTuple):
 
 class _Progress(NamedTuple):
     index: Array  # type: ignore[assignment]
-    earlier: Sleeping | Awake
+    earlier: Sleeping | Awake | EveryStart
     reference: Wide  # it is kept out of all totals, to save their digits
     before: Wide  # the least total of the points before the block
-    found: Partitions
+    found: Partitions  # in blocks
+
+    @classmethod
+    def none(cls, series: Costed, costs: BlockCosts, earlier: Sleeping | Awake | EveryStart) -> "_Progress":
+        blank = Offers.none(costs.blocks.singles.count)
+        zero = Wide(*(filled(series.y, 0) for _ in Wide._fields))
+        nothing = Partitions(blank.total, blank.start, blank.start < 0)
+        return cls(filled(series.y, 0, (), "int32"), earlier, zero, zero, nothing)
+
+    def found_in(self, series: Costed) -> Partitions:
+        return jax.tree.map(lambda blocks: blocks.ravel()[: series.y.shape[-1]], self.found)
 
 
 def check_length(y: Array) -> None:
@@ -80,6 +95,45 @@ def partitions(
         idle: What each point costs if it is left out of all segments; by default none may be.
     """
     width = costs.blocks.singles.count.shape[1]
+    take_block = _block_step(costs, rules, entries, idle)
+
+    def goes_on(progress: _Progress) -> Array:
+        has_points = series.valid & (progress.index * width < series.gaps.size)
+        return has_points & (_num_pairs(progress, width) <= most_pairs)
+
+    earlier = Sleeping.none(costs) if can_sleep(series.cost) else Awake.none(costs)
+    end = loop_nest(partial(lax.while_loop, goes_on, take_block))(_Progress.none(series, costs, earlier))
+    return end.found_in(series), _num_pairs(end, width)
+
+
+def exhaustive_partitions(
+    series: Costed, costs: BlockCosts, rules: Rules, most_pairs: Array | float, *, entries: Wide | None = None
+) -> tuple[Partitions, Array]:
+    """`partitions` with `EveryStart`. Its work is known beforehand, so it counts none and never gives up."""
+    num_blocks, width = costs.blocks.singles.count.shape
+    take_block = _block_step(costs, rules, entries, None)
+    progress = _Progress.none(series, costs, EveryStart.none(costs))
+
+    def take_numbered(index: Array, progress: _Progress) -> _Progress:
+        return take_block(progress._replace(index=index.astype("int32")))
+
+    # Early blocks have few starts before them, but each loop over fewer must be compiled.
+    num_stages = min(math.ceil(num_blocks / _FEWEST_BLOCKS_A_STAGE), _MOST_STAGES)
+    ends = [num_blocks * stage // num_stages for stage in range(num_stages + 1)]
+    for first, end in itertools.pairwise(ends):
+        earlier = cast(EveryStart, progress.earlier).with_room_for(end * width)
+        progress = lax.fori_loop(first, end, take_numbered, progress._replace(earlier=earlier))
+    return progress.found_in(series), filled(series.y, 0)
+
+
+def _num_pairs(progress: _Progress, width: int) -> Array:
+    return cast(Sleeping | Awake, progress.earlier).num_visits * width**2
+
+
+def _block_step(
+    costs: BlockCosts, rules: Rules, entries: Wide | None, idle: Array | None
+) -> Callable[[_Progress], _Progress]:
+    width = costs.blocks.singles.count.shape[1]
     place = jnp.arange(width, dtype="int32")
     length = place - place[:, None] + 1
     given, idle_blocks = jax.tree.map(lambda values: in_blocks(values, width), (entries, idle))
@@ -103,7 +157,12 @@ def partitions(
         def own_entries(offers: Offers) -> Wide:
             return _entries(before, offers) if own is None else own
 
-        offers = _settled(offers, own_entries, steps, index * width)
+        if not isinstance(earlier, EveryStart):
+            offers = _settled(offers, own_entries, steps, index * width)
+        elif own is None:
+            offers = substituted(offers, before, steps, index * width)
+        else:
+            offers, _ = offers.improved_by(best_offers(own, steps, index * width, offers.total.high))
 
         is_idle = offers.start < 0
         if idle_blocks is not None:
@@ -115,22 +174,11 @@ def partitions(
         last = jax.tree.map(lambda totals: totals[-1], offers.total)
         is_reached = last.high + last.low < jnp.inf
         shift = jax.tree.map(lambda part: jnp.where(is_reached, part, 0), last)
-        earlier = earlier.joined_by(index, triangle, own_entries(offers).plus(rules.penalty), shift)
+        earlier = earlier.joined_by(costs, index, triangle, own_entries(offers).plus(rules.penalty), shift)
         before = Wide(jnp.where(is_reached, 0, jnp.inf).astype(shift.high.dtype), jnp.zeros_like(shift.low))
         return _Progress(index + 1, earlier, reference.more(shift), before, found)
 
-    def goes_on(progress: _Progress) -> Array:
-        has_points = series.valid & (progress.index * width < series.gaps.size)
-        return has_points & (progress.earlier.num_visits * width**2 <= most_pairs)
-
-    blank = Offers.none(costs.blocks.singles.count)
-    zero = Wide(*(filled(series.y, 0) for _ in Wide._fields))
-    earlier = Sleeping.none(costs) if can_sleep(series.cost) else Awake.none(costs)
-    nothing = Partitions(blank.total, blank.start, blank.start < 0)
-    start = _Progress(filled(series.y, 0, (), "int32"), earlier, zero, zero, nothing)
-    end = loop_nest(partial(lax.while_loop, goes_on, take_block))(start)
-    found = jax.tree.map(lambda blocks: blocks.ravel()[: series.y.shape[-1]], end.found)
-    return found, end.earlier.num_visits * width**2
+    return take_block
 
 
 def _sums_of_stretches(values: Array) -> Array:

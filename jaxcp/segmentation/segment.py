@@ -48,9 +48,6 @@ _TOWERING = (
     2**17
 )  # times the typical point's cost; beside such a point float32 can't tell close choices apart
 
-# (packed series, their penalties, min_size, counts) -> the masks, and which series it gave up on
-_Search = Callable[[Costed, Array, int, range | None], tuple[Array, Array]]
-
 
 class Segmentation(NamedTuple):
     """The changes of each series."""
@@ -172,7 +169,7 @@ def _checked_size(
 class _Task(NamedTuple):
     """What is fixed in a compiled search."""
 
-    search: _Search
+    search: programs.Search
     min_size: int
     counts: range | None = None
     is_path: bool = False
@@ -186,7 +183,8 @@ def _exact(series: Series, cost: costs.Cost, min_size: int, counts: range | None
         task = _Task(programs.for_the_mean, min_size, counts, second_way=programs.sure_way_for_the_mean(n))
         steps_a_point: float = _STEPS_A_PRUNED_POINT
     else:
-        task = _Task(programs.in_blocks.for_each, min_size, counts)
+        search = programs.for_simple_costs if programs.is_simple(cost) else programs.in_blocks.for_each
+        task = _Task(search, min_size, counts)
         steps_a_point = _fewest_pairs(cost, n, task) * cost.steps_a_segment(*series.sizes(cost))
     num_levels = 1 if counts is None else counts[-1] + 1
     steps = n * num_levels * (steps_a_point + len(counts or [0]))
@@ -304,7 +302,7 @@ def _segment(given: Series, penalty: Array | None, *, cost: costs.Cost, task: _T
         return _Solution(path, gave_up, needs_float64)
 
     def in_chunks(rows: tuple[Series, Array], cost: costs.Cost) -> _Solution:
-        return in_search_chunks(partial(solve, loop_nest(costs_of), cost=cost), rows, n)
+        return in_search_chunks(partial(solve, loop_nest(costs_of)), rows, cost, n)
 
     costs_of = jax.vmap(jax.vmap(_segment_costs, (None, 0)))
     penalties = jnp.broadcast_to(0 if penalty is None else penalty, batch_shape).astype(y.dtype)

@@ -112,7 +112,9 @@ class Sleeping(NamedTuple):
         offers = waking.offers._replace(total=waking.offers.total.plus(stops.triangle.costs[0]))
         return Sleeping(waking.tiles, groups, oldest, self.passed, waking.num_visits), offers
 
-    def joined_by(self, index: Array, triangle: Triangle, entries: Wide, shift: Wide) -> "Sleeping":
+    def joined_by(
+        self, costs: BlockCosts, index: Array, triangle: Triangle, entries: Wide, shift: Wide
+    ) -> "Sleeping":
         """With the starts of block `index`, which cost `entries` to reach, and with the reference moved by `shift`."""
         totals = entries.less(shift).plus(triangle.costs[:, -1])
         whole = jax.tree.map(lambda leaf: leaf[..., :1], triangle.to_last)

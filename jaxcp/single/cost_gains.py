@@ -74,7 +74,7 @@ def cost_gains(series: Series, search: Search) -> Gains:
         return jax.vmap(_gains_of_one, (0, 0, 0, None))(packed, *sides, search)
 
     def in_chunks(rows: Series, search: Search) -> Gains:
-        return in_search_chunks(lambda chunk: each(chunk, search), rows, series.y.shape[-1])
+        return in_search_chunks(each, rows, search, series.y.shape[-1])
 
     batch_shape = batch_shape_of(series.y, search.cost)
     return on_flat_batch(in_chunks, batch_shape, series.broadcast(search.cost), search, differentiable=each)

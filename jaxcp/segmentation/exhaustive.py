@@ -108,5 +108,5 @@ def trace_back_by_doubling(size: Array, starts: Array) -> Array:
     for _ in range((n - 1).bit_length()):
         landings = jnp.where(is_reached, leap, n + 1)
         is_reached = is_reached.at[landings].set(True, mode="drop", wrap_negative_indices=False)
-        leap = take(leap, leap)
+        leap = stored(take(leap, leap))
     return (is_reached & (time > 0) & (time < size))[:n]

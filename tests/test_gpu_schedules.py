@@ -10,7 +10,9 @@ import pytest
 
 import jaxcp
 from jaxcp import noise, online
-from jaxcp.backend import tuning
+from jaxcp.backend import arithmetic, tuning
+from jaxcp.backend.reductions import MAX, MIN
+from jaxcp.backend.vectors import extreme_with, first_argmax
 from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, steps
 
 
@@ -40,6 +42,29 @@ def test_a_gpu_s_mad_has_the_same_gradient():
     y = three_levels()
     y[0, 5], y[2] = np.inf, np.nan
     assert_as_on_a_cpu(jax.grad(lambda y: jnp.nansum(jaxcp.mad(y))), y)
+
+
+@pytest.mark.parametrize("total", [20, 1000, 900 - 1e-4, 10_000, 999_983])
+def test_a_share_is_rounded_correctly_though_the_division_is_not(total):
+    counts, total = np.arange(1, min(total, 5000), dtype="float32"), np.float32(total)
+    exact = counts / total
+    rough = (exact.view("int32") + np.arange(-2, 3, dtype="int32")[:, None]).view("float32")
+    assert (jax.jit(arithmetic._corrected)(rough, counts, total) == exact).all()
+
+
+def test_one_reduction_finds_an_extreme_and_what_goes_with_it():
+    rng = np.random.default_rng(0)
+    keys, values = rng.integers(0, 9, (2, 70, 6)).astype("float32")
+    keys[:, 0], keys[::2, 1] = np.inf, -np.inf
+
+    def extremes(keys, values):
+        return [
+            extreme_with(MIN, keys, MAX, values, -np.inf),
+            extreme_with(MAX, keys, MIN, values, 9.0),
+            jax.vmap(first_argmax, 1)(keys),
+        ]
+
+    assert_as_on_a_cpu(extremes, keys, values, tolerance=0)
 
 
 BAYESIAN_OPTIONS = {

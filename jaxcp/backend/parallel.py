@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcp.backend.arithmetic import stored
 from jaxcp.backend.reductions import Reduction, Score, Terms
 from jaxcp.base.arrays import suffix_sums
 
@@ -29,6 +30,6 @@ class Parallel:
 
     @staticmethod
     def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
-        scores = Parallel.scores(terms, score, y)
+        scores = stored(Parallel.scores(terms, score, y))
         best, time = jnp.max(scores), jnp.arange(len(y), dtype="int32")
         return best, jnp.min(jnp.where(scores >= best * slack, time, len(y)))

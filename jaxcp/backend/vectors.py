@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jax.typing import ArrayLike
 
 from jaxcp.backend import tuning
 from jaxcp.backend.platforms import by_platform
@@ -20,14 +21,18 @@ def whole_vectors(count: int) -> int:
     return tuning.VECTOR * math.ceil(count / tuning.VECTOR)
 
 
+def _identity(reduction: Reduction, values: Array) -> np.ndarray:
+    identity = reduction.identity
+    if not jnp.issubdtype(values.dtype, jnp.floating):
+        identity = np.clip(identity, np.iinfo(np.int32).min, np.iinfo(np.int32).max)
+    return np.array(identity, values.dtype)
+
+
 def _fold(reduction: Reduction, reduce_piece: Callable[[Array], Array], values: Array) -> Array:
     """Reduce the first axis in pairs, which also keeps a long sum accurate."""
     if values.ndim > 1:  # the other axes fill the vector lanes
         # XLA would recompute a tree of slices in every consumer. A reduction it computes once.
-        identity = reduction.identity
-        if not jnp.issubdtype(values.dtype, jnp.floating):
-            identity = np.clip(identity, np.iinfo(np.int32).min, np.iinfo(np.int32).max)
-        return lax.reduce(values, np.array(identity, values.dtype), reduction.combine, (0,))
+        return lax.reduce(values, _identity(reduction, values), reduction.combine, (0,))
     width, remainders = tuning.VECTOR, []
     while len(values) >= 2 * width:
         half = len(values) // (2 * width) * width
@@ -51,12 +56,40 @@ def _as_integers(extreme: Callable[[Array], Array], values: Array) -> Array:
 fold_sum = functools.partial(_fold, SUM, jnp.sum)
 fold_min = functools.partial(_fold, MIN, functools.partial(_as_integers, jnp.min))
 fold_max = functools.partial(_fold, MAX, functools.partial(_as_integers, jnp.max))
+_FOLDS = {MIN: fold_min, MAX: fold_max}
+
+
+def extreme_with(
+    of_keys: Reduction, keys: Array, of_values: Reduction, values: Array, otherwise: ArrayLike
+) -> tuple[Array, Array]:
+    """The `MIN` or `MAX` of `keys` over the first axis, and that of the `values` which go with it.
+
+    `otherwise` must lose to every value, or tie. It is given where a NaN leaves no key the extreme one.
+    """
+
+    def in_two_passes(keys: Array, values: Array) -> tuple[Array, Array]:
+        extreme = _FOLDS[of_keys](keys)
+        return extreme, _FOLDS[of_values](jnp.where(keys == extreme, values, otherwise))
+
+    def better(a: tuple[Array, Array], b: tuple[Array, Array]) -> tuple[Array, Array]:
+        (key_a, value_a), (key_b, value_b) = a, b
+        key = of_keys.combine(key_a, key_b)
+        alone = lax.select(lax.eq(key, key_a), value_a, value_b)
+        return key, lax.select(lax.eq(key_a, key_b), of_values.combine(value_a, value_b), alone)
+
+    def in_one_pass(keys: Array, values: Array) -> tuple[Array, Array]:
+        # A second pass on a GPU might work the keys out again with other rounding, and match none.
+        pairs = lax.stop_gradient((keys, jnp.broadcast_to(values, keys.shape)))
+        identities = _identity(of_keys, keys), _identity(of_values, values)
+        extreme, value = lax.reduce(pairs, identities, better, (0,))
+        return extreme, of_values.combine(value, jnp.full_like(value, otherwise))
+
+    return by_platform(keys, values, cpu=in_two_passes, gpu=in_one_pass)
 
 
 def first_argmax(values: Array) -> Array:
     """The first index of a vector's largest entry."""
-    indices, last = jnp.arange(len(values), dtype="int32"), len(values) - 1
-    return fold_min(jnp.where(values == fold_max(values), indices, last))
+    return extreme_with(MAX, values, MIN, jnp.arange(len(values), dtype="int32"), len(values) - 1)[1]
 
 
 def shifted_in(first: Array, values: Array) -> Array:

@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.cpu.fusion import recomputed
 from jaxcp.backend.reductions import MIN
-from jaxcp.backend.vectors import fold_min
+from jaxcp.backend.vectors import extreme_with, fold_min
 from jaxcp.base.arrays import at, suffix_sums
 
 _STOPS_A_STAGE = 100  # later starts have fewer stops, but each narrower loop must be compiled
@@ -73,8 +73,7 @@ def by_prefix_sums(
             stop, count, is_change, is_close = carry
             length, total = (stop - time).astype(entries.dtype), series.sums - at(series.sums, stop)
             costs = jnp.where(length >= min_size, at(entries, count) - total * total / length, jnp.inf)
-            best = fold_min(costs)
-            start = fold_min(jnp.where(costs == best, time, stop - 1))
+            best, start = extreme_with(MIN, costs, MIN, time, stop - 1)
             is_close |= ~(fold_min(jnp.where(time == start, jnp.inf, costs)) - best > series.error)
             is_change = lax.dynamic_update_index_in_dim(is_change, start > 0, start, 0)
             return start, jnp.maximum(count - 1, 0), is_change, is_close

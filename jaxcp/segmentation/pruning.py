@@ -18,7 +18,8 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.backend.loops import long_scan, with_entry
-from jaxcp.backend.vectors import fold_max, fold_min
+from jaxcp.backend.reductions import MAX, MIN
+from jaxcp.backend.vectors import extreme_with, fold_max, fold_min
 from jaxcp.base.arrays import filled
 from jaxcp.base.special import Wide, compensated_add
 
@@ -110,7 +111,7 @@ def pruned_level(
         high = jnp.where(right > old.high, old.high, right)
         lives = (low <= high) & ((low < old.beaten_low) | (high > old.beaten_high))
         ranking = cost if evicts else old.cost
-        last_mean = fold_max(jnp.where(ranking == fold_min(ranking), mean, -jnp.inf))
+        _, last_mean = extreme_with(MIN, ranking, MAX, mean, -jnp.inf)
         pivot = last_mean if lower is None else lower.mean  # where the newcomer's change buys nothing
         touches = (left <= pivot) & (pivot <= right)
         beaten = fold_min(jnp.where(touches, left, jnp.inf)), fold_max(jnp.where(touches, right, -jnp.inf))
@@ -121,17 +122,17 @@ def pruned_level(
         totals = (living_cost if evicts else cost) + offset * offset * (
             length * min_size / (length + min_size)
         )
-        best_old = fold_min(totals)
+        best_old, old_start = extreme_with(MIN, totals, MIN, old.start, time)
         is_new_best = entry_cost < best_old
-        start = jnp.where(is_new_best, time, fold_min(jnp.where(totals == best_old, old.start, time)))
+        start = jnp.where(is_new_best, time, old_start)
         best = jnp.where(is_new_best, entry_cost, best_old)
         increase = jnp.where(best < jnp.inf, best, 0)
         left_over = jnp.where(is_new_best, entry.minus(increase), best - increase)
         level = Level(start.astype("int32"), increase, Wide(ahead_squares, left_over), last_mean)
 
         if evicts:
-            worst = fold_max(living_cost)
-            slot, is_full = fold_min(jnp.where(living_cost == worst, index, slots)), worst < jnp.inf
+            worst, slot = extreme_with(MAX, living_cost, MIN, index, slots)
+            is_full = worst < jnp.inf
         else:
             slot = fold_min(jnp.where(old.cost < jnp.inf, slots, index))
             is_full = slot == slots

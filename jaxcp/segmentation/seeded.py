@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
+from jaxcp.backend.arithmetic import stored
 from jaxcp.backend.batching import map_series
 from jaxcp.backend.loops import loop_nest
 from jaxcp.costs.running import running_costs
@@ -66,5 +67,6 @@ def _one(series: Costed, penalty: Array, min_size: int) -> Array:
 
 def _best_in_groups(values: Array, places: Array, group: Array, num_groups: int) -> tuple[Array, Array]:
     """Each group's largest value, and its first place."""
+    values = stored(values)  # so that the largest is found again
     best = jax.ops.segment_max(values, group, num_groups)
     return best, jax.ops.segment_min(jnp.where(values == best[group], places, 2**30), group, num_groups)

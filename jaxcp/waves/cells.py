@@ -9,6 +9,7 @@ from jax import Array, lax
 from jax.scipy.special import gammaln
 from jaxtyping import Bool, Float, Int
 
+from jaxcp.backend.arithmetic import quotient
 from jaxcp.backend.mapped import either_branch, where_needed
 from jaxcp.waves.over_time import over_time
 from jaxcp.waves.relabelling import by_relabelling, memberships, relabellings
@@ -102,7 +103,7 @@ def search_cells(
         statistics, reached = where_needed(
             partial(_against_null, test.null), compared, draws, search.goes_on, points_each
         )
-        p_value = jnp.minimum((reached + 1).astype(dtype) / ((num_draws + 1) * test.share), 1)
+        p_value = jnp.minimum(quotient((reached + 1).astype(dtype), (num_draws + 1) * test.share), 1)
         is_left = ((cell[None] == jnp.arange(num_cells)[:, None]) & is_active[None]).any(1)
         is_break, is_last = p_value <= test.alpha, is_left.sum() <= 2
         last_left = jnp.where(is_left, jnp.arange(num_cells), 0).max()

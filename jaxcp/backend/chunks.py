@@ -36,33 +36,33 @@ def in_chunks(function: Callable[[Rows], Result], rows: Rows, size: int) -> Resu
         write = partial(lax.dynamic_update_slice_in_dim, start_index=start, axis=0)
         return jax.tree.map(write, results, traced_once(chunk_at(start)))
 
-    shapes, like = traced_once.eval_shape(chunk_at(0)), jax.tree.leaves(rows)[0]
-    blank = jax.tree.map(lambda part: filled(like, 0, (total, *part.shape[1:]), part.dtype), shapes)
+    blank = blank_results(traced_once.eval_shape(chunk_at(0)), rows)
     return lax.fori_loop(0, math.ceil(total / size), step, blank)
 
 
-def in_cached_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
-    """`in_chunks` for a user's statistic, of a size that a CPU's cache or a GPU's memory holds."""
-    return _in_chunks_of(function, rows, points_each, tuning.CPU_STATISTIC_POINTS, tuning.GPU_TABLE_POINTS)
+def blank_results(of_chunk: Result, rows: Rows) -> Result:
+    """Zeros for all of `rows`, from the shapes of a chunk's results."""
+    like = jax.tree.leaves(rows)[0]
+    return jax.tree.map(lambda part: filled(like, 0, (len(like), *part.shape[1:]), part.dtype), of_chunk)
 
 
-def over_tables(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
-    """The same for a function that passes many times over a table of each row's `points_each` values."""
-    return _in_chunks_of(function, rows, points_each, tuning.CPU_TABLE_POINTS, tuning.GPU_TABLE_POINTS, fused)
-
-
-def _in_chunks_of(
-    function: Callable[[Rows], Result],
-    rows: Rows,
-    points_each: int,
-    on_cpu: int,
-    on_gpu: int,
-    mark: Callable[[Callable[..., Result]], Callable[..., Result]] = lambda loops: loops,
+def in_cached_chunks(
+    function: Callable[[Rows], Result], rows: Rows, points_each: int, *, as_tables: bool = False
 ) -> Result:
-    cpu, gpu = (
-        partial(in_chunks, function, size=max(1, points // points_each)) for points in (on_cpu, on_gpu)
+    """`in_chunks` for a statistic, of a size that a CPU's cache or a GPU's memory holds.
+
+    `as_tables` is for a function whose tight loops pass many times over each row's `points_each` values.
+    """
+
+    def in_chunks_of(points: int) -> Callable[[Rows], Result]:
+        return partial(in_chunks, function, size=max(1, points // points_each))
+
+    on_cpu = (
+        fused(in_chunks_of(tuning.CPU_TABLE_POINTS))
+        if as_tables
+        else in_chunks_of(tuning.CPU_STATISTIC_POINTS)
     )
-    return by_platform_throughout(rows, cpu=mark(cpu), gpu=gpu)
+    return by_platform_throughout(rows, cpu=on_cpu, gpu=in_chunks_of(tuning.GPU_TABLE_POINTS))
 
 
 def sum_over(function: Callable[[Rows], Array], cases: Rows, zeros: Array, points_each: int) -> Array:

@@ -27,8 +27,14 @@ def loop_nest(function: Callable[..., Output]) -> Callable[..., Output]:
 
 def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Carry, Output]:
     """`lax.scan` for a step that is cheap and elementwise: a `loop_nest` on a CPU, and unrolled on a GPU."""
-    on_gpu = partial(lax.scan, step, unroll=tuning.GPU_UNROLL)
-    return by_platform(carry, xs, cpu=loop_nest(partial(lax.scan, step)), gpu=on_gpu)
+    return by_platform(carry, xs, cpu=loop_nest(partial(lax.scan, step)), gpu=_unrolled_scan(step))
+
+
+def _unrolled_scan(
+    step: Step[Carry, Output], reverse: bool = False, is_long_step: bool = False
+) -> Callable[[Carry, PyTree], tuple[Carry, Output]]:
+    unroll = tuning.GPU_UNROLL_OF_LONG_STEPS if is_long_step else tuning.GPU_UNROLL
+    return partial(lax.scan, step, reverse=reverse, unroll=unroll)
 
 
 def entry(stacked: PyTree, index: Array) -> PyTree:
@@ -79,8 +85,7 @@ def elementwise_scan(
 
     There the last carry has been through no spare steps. Of long steps it takes fewer, to compile sooner.
     """
-    unroll = tuning.GPU_UNROLL_OF_LONG_STEPS if is_long_step else tuning.GPU_UNROLL
-    on_gpu = partial(lax.scan, step, reverse=reverse, unroll=unroll)
+    on_gpu = _unrolled_scan(step, reverse, is_long_step)
     return by_platform(carry, xs, cpu=partial(long_scan, step, reverse=reverse), gpu=on_gpu)
 
 

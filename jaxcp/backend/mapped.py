@@ -11,9 +11,8 @@ from jax.custom_batching import custom_vmap
 from jaxtyping import PyTree
 
 from jaxcp.backend.batching import on_flat_batch
-from jaxcp.backend.chunks import gpu_chunk_size
+from jaxcp.backend.chunks import blank_results, gpu_chunk_size
 from jaxcp.backend.platforms import by_platform
-from jaxcp.base.arrays import filled
 
 Result = TypeVar("Result")
 
@@ -68,10 +67,7 @@ def where_needed(
             chosen = lax.dynamic_slice_in_dim(order, index * size, size)
             return jax.tree.map(lambda whole, part: whole.at[chosen].set(part), results, of_chosen(chosen))
 
-        shapes = jax.eval_shape(of_chosen, order[:size])
-        zeros = jax.tree.map(
-            lambda part: filled(is_needed, 0, (len(order), *part.shape[1:]), part.dtype), shapes
-        )
+        zeros = blank_results(jax.eval_shape(of_chosen, order[:size]), is_needed)
         return lax.fori_loop(0, (is_needed.sum() + size - 1) // size, step, zeros) if size else zeros
 
     on_gpu = partial(on_flat_batch, of_rows, (), (row, is_needed), shared)

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import jax.numpy as jnp
 from jax import Array
 
+from jaxcp.backend import walks
 from jaxcp.backend.arithmetic import stored
 from jaxcp.backend.reductions import Reduction, Score, Terms
 from jaxcp.base.arrays import suffix_sums
@@ -31,5 +32,4 @@ class Parallel:
     @staticmethod
     def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
         scores = stored(Parallel.scores(terms, score, y))
-        best, time = jnp.max(scores), jnp.arange(len(y), dtype="int32")
-        return best, jnp.min(jnp.where(scores >= best * slack, time, len(y)))
+        return walks.best_of_stretches(scores, jnp.zeros(len(y), "int32"), 1, slack)

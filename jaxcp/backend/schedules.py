@@ -100,15 +100,16 @@ def _on_cpu(kernel: Kernel[Result], rows: Array, shared: PyTree) -> Result:
 
 def best_of_columns(terms: Terms, score: Score, columns: Array, slack: float) -> tuple[Array, Array]:
     """`walks.best`, for many series that are already side by side as `[n, count]`."""
-    walk = partial(walks.best, terms, score, slack=slack)
-    return by_platform(
-        columns, cpu=fused(partial(walk, unroll=tuning.UNROLL)), gpu=partial(walk, unroll=tuning.GPU_UNROLL)
-    )
+    on_cpu, on_gpu = _unrolled(partial(walks.best, terms, score, slack=slack))
+    return by_platform(columns, cpu=fused(on_cpu), gpu=on_gpu)
 
 
 def best_reordered(terms: Terms, score: Score, columns: Array, order: Array) -> Array:
-    """The same for `walks.best_reordered`. It belongs inside `over_tables`."""
-    walk = partial(walks.best_reordered, terms, score)
-    return by_platform(
-        columns, order, cpu=partial(walk, unroll=tuning.UNROLL), gpu=partial(walk, unroll=tuning.GPU_UNROLL)
-    )
+    """The same for `walks.best_reordered`. It belongs inside `in_cached_chunks` of tables."""
+    on_cpu, on_gpu = _unrolled(partial(walks.best_reordered, terms, score))
+    return by_platform(columns, order, cpu=on_cpu, gpu=on_gpu)
+
+
+def _unrolled(walk: Callable[..., Result]) -> tuple[Callable[..., Result], Callable[..., Result]]:
+    """For a CPU, and for a GPU."""
+    return partial(walk, unroll=tuning.UNROLL), partial(walk, unroll=tuning.GPU_UNROLL)

@@ -1,12 +1,14 @@
 """Walk through `y[n, lanes]` from its end, keeping running sums. Every schedule that steps through time does so."""
 
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
-from jaxcp.backend.reductions import MAX, Score, Terms
+from jaxcp.backend.loops import sums_down_rows
+from jaxcp.backend.reductions import MAX, SUM, Reduction, Score, Terms
 from jaxcp.base.arrays import at
 
 Sums = tuple[Array, ...]
@@ -56,6 +58,14 @@ def best(
     )
     search, _ = lax.scan(step, start, y, reverse=True, unroll=unroll)
     return search.best, search.location
+
+
+def sums_after_stretches(
+    reduce: Callable[[Terms, Sequence[Reduction], Array], Sums], terms: Terms, y: Array
+) -> Sums:
+    """The `later` sums of each lane, where the lanes are the stretches of one series. `reduce` is a schedule's."""
+    totals = reduce(terms, [SUM] * len(terms(y[0])), y)
+    return tuple(sums_down_rows(jnp.pad(total[1:], (0, 1)), reverse=True) for total in totals)
 
 
 def best_of_stretches(bests: Array, places: Array, length: int, slack: float) -> tuple[Array, Array]:

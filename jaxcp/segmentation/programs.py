@@ -88,11 +88,10 @@ def is_simple(cost: Cost) -> bool:
 def _unless_on_a_gpu(
     on_cpu: Search, rows: Costed, penalty: Array, min_size: int, counts: range | None
 ) -> Found:
-    return by_platform_lazily(
-        (rows, penalty),
-        cpu=lambda arrays: on_cpu(*arrays, min_size, counts),
-        gpu=lambda arrays: _on_a_gpu(*arrays, min_size, counts),
-    )
+    def run(search: Search, arrays: tuple[Costed, Array]) -> Found:
+        return search(*arrays, min_size, counts)
+
+    return by_platform_lazily((rows, penalty), cpu=partial(run, on_cpu), gpu=partial(run, _on_a_gpu))
 
 
 def _on_a_gpu(rows: Costed, penalty: Array, min_size: int, counts: range | None) -> Found:

@@ -44,6 +44,15 @@ class _Candidates(NamedTuple):
     beaten_high: Array
 
 
+class _Search(NamedTuple):
+    candidates: _Candidates
+    entries: Wide  # the cost before each of the next `min_size` starts
+    gap: Wide  # the running total of the level below, less this one's
+    overflowed: Array
+    time: Array
+    previous: Array  # the point before `time`
+
+
 def lookahead(y: Array, min_size: int) -> tuple[Array, Array]:
     """For the `min_size` points from each index: their mean less the first of them, and their sum of squares."""
     padded = jnp.pad(y, [(0, min_size)] + [(0, 0)] * (y.ndim - 1))
@@ -89,13 +98,15 @@ def pruned_level(
     index = jnp.arange(slots, dtype="int32").reshape(-1, *[1] * zeros.ndim)
     blank = jnp.zeros_like(y, shape=(slots, *zeros.shape))
     entries = jnp.full_like(y, jnp.inf, shape=(min_size, *zeros.shape))
-    entries = entries if below is not None else jnp.concatenate([zeros[None], entries[1:]])
+    if below is None:
+        entries = jnp.concatenate([zeros[None], entries[1:]])
 
-    def step(carry: tuple, point: tuple) -> tuple[tuple, Level]:
-        # `entries` holds the cost before each of the next starts, and `gap` the level below's total less ours.
-        old, entries, gap, overflowed, time, previous = carry
+    def step(search: _Search, point: tuple) -> tuple[_Search, Level]:
+        old, entries, gap, overflowed, time, previous = search
         value, ahead, lower = point
         ahead_mean, ahead_squares = ahead or (zeros, zeros)
+
+        # Each candidate takes in the previous point.
         length = time - old.start
         inverse = 1 / jnp.maximum(length, 1)
         error = (previous - old.mean) - old.mean_lost
@@ -114,14 +125,14 @@ def pruned_level(
         _, last_mean = extreme_with(MIN, ranking, MAX, mean, -jnp.inf)
         pivot = last_mean if lower is None else lower.mean  # where the newcomer's change buys nothing
         touches = (left <= pivot) & (pivot <= right)
-        beaten = fold_min(jnp.where(touches, left, jnp.inf)), fold_max(jnp.where(touches, right, -jnp.inf))
+        beaten_low = fold_min(jnp.where(touches, left, jnp.inf))
+        beaten_high = fold_max(jnp.where(touches, right, -jnp.inf))
         living_cost = jnp.where(lives, cost, jnp.inf)
 
         # Each start's cost up to `min_size` points ahead, less those points' own squares.
         offset = (value - mean) - mean_lost + ahead_mean
-        totals = (living_cost if evicts else cost) + offset * offset * (
-            length * min_size / (length + min_size)
-        )
+        contrast_weight = length * min_size / (length + min_size)
+        totals = (living_cost if evicts else cost) + offset * offset * contrast_weight
         best_old, old_start = extreme_with(MIN, totals, MIN, old.start, time)
         is_new_best = entry_cost < best_old
         start = jnp.where(is_new_best, time, old_start)
@@ -138,11 +149,16 @@ def pruned_level(
             is_full = slot == slots
         overflowed |= is_full & (time + min_size <= size)
         newcomer = _Candidates(
-            entry.minus(increase), time, value, zeros, zeros - jnp.inf, zeros + jnp.inf, *beaten
+            cost=entry.minus(increase),
+            start=time,
+            mean=value,
+            mean_lost=zeros,
+            low=zeros - jnp.inf,
+            high=zeros + jnp.inf,
+            beaten_low=beaten_low,
+            beaten_high=beaten_high,
         )
-        kept = _Candidates(
-            living_cost - increase, old.start, mean, mean_lost, low, high, old.beaten_low, old.beaten_high
-        )
+        kept = old._replace(cost=living_cost - increase, mean=mean, mean_lost=mean_lost, low=low, high=high)
         new = _with_newcomer(kept, newcomer, index, slot)
 
         if lower is None:
@@ -151,17 +167,25 @@ def pruned_level(
             gap = gap.plus(lower.increase).plus(-increase)
             following = Wide(lower.excess.high, lower.excess.low + gap.low).plus(gap.high)
         waiting = Wide(entries.high[1:], entries.low[1:]).plus(-increase)
-        entries = jax.tree.map(
-            lambda earlier, last: jnp.concatenate([earlier, last[None]]), waiting, following
-        )
-        return (new, entries, gap, overflowed, time + 1, value), level
+        entries = jax.tree.map(_appended, waiting, following)
+        return _Search(new, entries, gap, overflowed, time + 1, value), level
 
-    no_candidates = _Candidates._make(blank for _ in _Candidates._fields)._replace(cost=blank + jnp.inf)
-    waiting, first_time = Wide(entries, jnp.zeros_like(entries)), filled(y, 0)
-    start = no_candidates, waiting, Wide(zeros, zeros), zeros > 0, first_time, zeros
+    blanks = _Candidates._make(blank for _ in _Candidates._fields)
+    start = _Search(
+        candidates=blanks._replace(cost=blank + jnp.inf),
+        entries=Wide(entries, jnp.zeros_like(entries)),
+        gap=Wide(zeros, zeros),
+        overflowed=zeros > 0,
+        time=filled(y, 0),
+        previous=zeros,
+    )
     ahead = lookahead(y, min_size) if min_size > 1 else None
-    carry, level = long_scan(step, start, (y, ahead, below))
-    return level, carry[3]
+    end, level = long_scan(step, start, (y, ahead, below))
+    return level, end.overflowed
+
+
+def _appended(values: Array, last: Array) -> Array:
+    return jnp.concatenate([values, last[None]])
 
 
 def starts_by_stop(level: Level, min_size: int) -> Array:

@@ -14,7 +14,7 @@ from jaxtyping import ArrayLike, Float
 from jaxcp import scales
 from jaxcp.backend.arithmetic import share_of
 from jaxcp.backend.batching import on_flat_batch
-from jaxcp.backend.chunks import in_cached_chunks, over_tables, sum_over
+from jaxcp.backend.chunks import in_cached_chunks, sum_over
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.schedules import best_reordered
@@ -170,7 +170,7 @@ def _count_gains(rows: _Tested, grid: PermutationGrid, search: Search) -> Array:
 
         return lax.cond(jnp.all(chunk.moments.size == n), partial(count, False), partial(count, True))
 
-    return over_tables(count_chunk, rows, width * n)
+    return in_cached_chunks(count_chunk, rows, points_each=width * n, as_tables=True)
 
 
 def _largest_gain(centred: Array, sizes: Array | None, order: Array, search: Search) -> Array:

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from functools import partial
 
 import jax.numpy as jnp
 from jax import Array, lax
@@ -9,8 +10,7 @@ from jax import Array, lax
 from jaxcp.backend import tuning, walks
 from jaxcp.backend.cpu.fusion import is_fusing
 from jaxcp.backend.cpu.sequential import Sequential
-from jaxcp.backend.loops import sums_down_rows
-from jaxcp.backend.reductions import SUM, Reduction, Score, Terms
+from jaxcp.backend.reductions import Reduction, Score, Terms
 from jaxcp.base.arrays import filled
 
 
@@ -30,9 +30,7 @@ def as_stripes(series: Array) -> Array:
     return lax.dynamic_update_slice(stripes, series[num_whole * steps :, None], (0, num_whole))
 
 
-def _sums_after_each_lane(terms: Terms, y: Array) -> tuple[Array, ...]:
-    totals = Sequential.reduce(terms, [SUM] * len(terms(y[0])), y)
-    return tuple(sums_down_rows(jnp.pad(total[1:], (0, 1)), reverse=True) for total in totals)
+_sums_after_each_lane = partial(walks.sums_after_stretches, Sequential.reduce)
 
 
 class Striped:

@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxcp.backend import tuning, walks
 from jaxcp.backend.parallel import Parallel
-from jaxcp.backend.reductions import SUM, Reduction, Score, Terms
+from jaxcp.backend.reductions import Reduction, Score, Terms
 
 
 def _in_blocks(y: Array) -> Array:
@@ -33,13 +33,6 @@ def _reduce(terms: Terms, reductions: Sequence[Reduction], y: Array) -> tuple[Ar
     return lax.reduce(values, identities, combine, (0,))
 
 
-def _sums_after_each_block(terms: Terms, blocks: Array) -> tuple[Array, ...] | None:
-    if blocks.shape[1] == 1:
-        return None
-    totals = _reduce(terms, [SUM] * len(terms(blocks[0])), blocks)
-    return tuple(lax.cumsum(jnp.pad(total[1:], (0, 1)), reverse=True) for total in totals)
-
-
 def _from_one_kernel(bests: Array, places: Array) -> tuple[Array, Array]:
     """XLA would store every score for two results. For the parts of one complex number it stores none."""
     pair = lax.optimization_barrier(lax.complex(bests, places.astype(bests.dtype)))
@@ -54,6 +47,6 @@ class Blocked(Parallel):
     @staticmethod
     def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
         blocks = _in_blocks(y)
-        later = _sums_after_each_block(terms, blocks)
+        later = walks.sums_after_stretches(_reduce, terms, blocks) if blocks.shape[1] > 1 else None
         by_block = walks.best(terms, score, blocks, slack, later, unroll=True)
         return walks.best_of_stretches(*_from_one_kernel(*by_block), len(blocks), slack)

@@ -67,15 +67,37 @@ CASES = {
     "online.bocd": (lambda y: online.run(online.bocd(mu0=0, beta0=3), y)[1].alarm, floats(4096, 10_000)),
 }
 
+
+def noisy_steps(shape, mean_length):
+    """Unit noise about levels of sd 2, which change at random times."""
+    rng = np.random.default_rng(0)
+    segment = np.cumsum(rng.random(shape) < 1 / mean_length, -1)
+    levels = np.take_along_axis(rng.normal(0, 2, shape), segment, -1)
+    return (levels + rng.standard_normal(shape)).astype("float32")
+
+
+def some_shocked_waves(shape):
+    """A tenth of the waves have a cell that steps by 5 sd, and a hundredth a second one."""
+    waves = np.random.default_rng(0).normal(50, 1, shape)
+    waves[::10, 0::14, 5:] += 5
+    waves[::100, 1::14, 3:] -= 5
+    return waves.astype("float32")
+
+
+EXAMPLES = {  # on which a case's open loops and branches are counted
+    "segment-long": partial(noisy_steps, mean_length=1000),
+    "seeded_segment": partial(noisy_steps, mean_length=200),
+    "wave_test": some_shocked_waves,
+}
+
 if __name__ == "__main__":
     if unknown := set(sys.argv[1:]) - set(CASES):
         sys.exit(f"no such case: {', '.join(unknown)}; choose from {', '.join(CASES)}")
     print("| case | input | kernels | open loops | scratch, GB | modelled ms |\n" + "| --- " * 6 + "|")
     for name in sys.argv[1:] or CASES:
         function, inputs = CASES[name]
-        budget, scratch = measure(function, *inputs)
+        example = EXAMPLES[name](inputs[0][0]) if name in EXAMPLES else None
+        budget, scratch = measure(function, *inputs, example=example)
         shape = " × ".join(f"{size:,}" for size in inputs[0][0])
-        cells = (
-            f"{budget.kernels:,} | {budget.open_loops:,} | {scratch / 1e9:.2f} | {budget.seconds * 1e3:,.1f}"
-        )
+        cells = f"{budget.kernels:,.0f} | {budget.open_loops:,} | {scratch / 1e9:.2f} | {budget.seconds * 1e3:,.1f}"
         print(f"| `{name}` | {shape} | {cells} |", flush=True)

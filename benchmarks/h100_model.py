@@ -4,6 +4,7 @@ Kernels and scratch are exact. Each kernel is taken to last a launch, or its byt
 or its arithmetic at full rate, whichever is longest.
 """
 
+import contextlib
 import math
 import re
 from typing import NamedTuple
@@ -11,6 +12,8 @@ from typing import NamedTuple
 import jax
 import numpy as np
 from jax.experimental import topologies
+
+from benchmarks.h100_trips import SCOPE, mean_runs, naming_control_flow
 
 H100 = """
 gpu_device_info {
@@ -26,6 +29,7 @@ platform_name: "CUDA" dnn_version_info { major: 9 minor: 20 } runtime_version { 
 device_description_str: "NVIDIA H100 80GB HBM3"
 """
 LAUNCH_SECONDS, BYTES_A_SECOND, OPERATIONS_A_SECOND = 3e-6, 3.0e12, 3.3e13
+WAIT_SECONDS = 1e-5  # for the host to read a flag; added only where trips are counted
 NOT_KERNELS = {
     "parameter",
     "constant",
@@ -77,7 +81,7 @@ class Budget(NamedTuple):
     bytes: int = 0
     seconds: float = 0
     branches: int = 0  # the host waits at each; the cheapest side is counted
-    open_loops: int = 0  # the host waits at each trip; only one trip is counted, so the time is too low
+    open_loops: int = 0  # the host waits at each trip; unless trips are counted, the time is too low
 
     def plus(self, other, times=1):
         return Budget(*(ours + times * theirs for ours, theirs in zip(self, other)))
@@ -153,29 +157,60 @@ def kernel_budget(computations, ops, op):
     return Budget(1, moved, max(LAUNCH_SECONDS, moved / BYTES_A_SECOND, work / OPERATIONS_A_SECOND))
 
 
-def budget_of(computations, name):
+def counted_budget(computations, op, runs):
+    """Of an open loop or a branch, from how often each of its sides runs."""
+    site = re.findall(SCOPE + r"(\w+)", op.attributes)[-1]
+    total = Budget(seconds=WAIT_SECONDS)
+    if op.code == "while":
+        check = budget_of(computations, op.called("condition"), runs).plus(total)
+        trip = budget_of(computations, op.called("body"), runs).plus(check)
+        return check.plus(trip, runs[site, 0])
+    for index, side in enumerate(sides_of(computations, op)):
+        total = total.plus(budget_of(computations, side, runs), runs[site, index])
+    return total
+
+
+def sides_of(computations, op):
+    """Of a branch, in the order of their indices."""
+    if "true_computation" in op.attributes:
+        return [op.called("false_computation"), op.called("true_computation")]
+    names = re.findall(r"%([\w.-]+)", op.attributes.split("metadata")[0])
+    return [name for name in names if name in computations]
+
+
+def budget_of(computations, name, runs=None):
+    """`runs` comes from `mean_runs`. Without it, an open loop makes one trip and a branch takes its cheapest side."""
     ops, total = computations[name], Budget()
     for op in ops.values():
-        if op.code == "while":
-            trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', op.attributes)
-            total = total.plus(budget_of(computations, op.called("body")), int(trips[1]) if trips else 1)
-            total = total.plus(Budget(open_loops=not trips))
+        trips = re.search(r'"known_trip_count":\{"n":"(\d+)"', op.attributes)
+        if runs is not None and op.code in ("while", "conditional") and not trips:
+            total = total.plus(counted_budget(computations, op, runs))
+        elif op.code == "while":
+            body = budget_of(computations, op.called("body"), runs)
+            total = total.plus(body, int(trips[1]) if trips else 1).plus(Budget(open_loops=not trips))
         elif op.code == "conditional":
-            names = re.findall(r"%([\w.-]+)", op.attributes.split("metadata")[0])
-            sides = [budget_of(computations, side) for side in names if side in computations]
+            sides = [budget_of(computations, side) for side in sides_of(computations, op)]
             total = total.plus(min(sides, key=lambda side: side.seconds)).plus(Budget(branches=1))
         elif op.code in ("call", "async-start"):
-            total = total.plus(budget_of(computations, op.called("(?:to_apply|calls)")))
+            total = total.plus(budget_of(computations, op.called("(?:to_apply|calls)"), runs))
         elif op.code not in NOT_KERNELS and not op.code.endswith("-done"):
             total = total.plus(kernel_budget(computations, ops, op))
     return total
 
 
-def measure(function, *inputs):
-    """The budget of `function` on arrays of these (shape, dtype), and its scratch in bytes."""
+def measure(function, *inputs, example=None):
+    """The budget of `function` on arrays of these (shape, dtype), and its scratch in bytes.
+
+    With an `example` of its one input, the trips of its open loops and the sides of its branches are counted on that.
+    """
     topology = topologies.get_topology_desc(platform="cuda", target_config=H100, topology="1x1x1")
     place = jax.NamedSharding(jax.sharding.Mesh(np.array(topology.devices), ("gpu",)), jax.P())
-    compiled = (
-        jax.jit(function).lower(*(jax.ShapeDtypeStruct(*each, sharding=place) for each in inputs)).compile()
-    )
-    return budget_of(*parse(compiled.as_text())), compiled.memory_analysis().temp_size_in_bytes
+    with contextlib.nullcontext() if example is None else naming_control_flow():
+        lowered = jax.jit(function).lower(*(jax.ShapeDtypeStruct(*each, sharding=place) for each in inputs))
+    compiled = lowered.compile()
+    program = parse(compiled.as_text())
+    budget = budget_of(*program)
+    if example is not None:
+        counted = budget_of(*program, mean_runs(function, example))
+        budget = counted._replace(open_loops=budget.open_loops, branches=budget.branches)
+    return budget, compiled.memory_analysis().temp_size_in_bytes

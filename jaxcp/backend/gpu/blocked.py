@@ -12,7 +12,7 @@ from jax import Array, lax
 
 from jaxcp.backend import tuning, walks
 from jaxcp.backend.parallel import Parallel
-from jaxcp.backend.reductions import Reduction, Score, Terms
+from jaxcp.backend.reductions import SUM, Reduction, Score, Terms
 
 
 def _in_blocks(y: Array) -> Array:
@@ -25,6 +25,10 @@ def _in_blocks(y: Array) -> Array:
 def _reduce(terms: Terms, reductions: Sequence[Reduction], y: Array) -> tuple[Array, ...]:
     """Over the first axis, as one operation, so that `y` is read once."""
     values = tuple(jnp.broadcast_to(term, y.shape) for term in terms(y))
+    if tuple(reductions) == (SUM, SUM) and values[0].dtype == values[1].dtype == y.dtype:
+        # XLA would store what the two terms share. As the parts of one complex number it stores nothing.
+        total = lax.complex(*values).sum(0)
+        return total.real, total.imag
     identities = tuple(np.array(each.identity, value.dtype) for each, value in zip(reductions, values))
 
     def combine(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:

@@ -109,36 +109,39 @@ def awkward_segments():
     return y
 
 
+def with_own_penalties(y):
+    return jax.vmap(lambda y, penalty: jaxcp.segment(y, penalty=penalty))(y, jnp.linspace(0.5, 9, len(y)))
+
+
+def in_two_channels(y):
+    both = jnp.stack([y, y[:, ::-1]], 1)
+    return jaxcp.segment(both, cost=jaxcp.costs.Channels("mean"), penalty=9.0, min_size=1)
+
+
+WEIGHTS = np.linspace(0, 2, 75)
+PATH = partial(jaxcp.segment_path, max_changes=4, min_size=3)
+LONG = {"GPU_LONGEST_EXHAUSTIVE": 8, "GPU_LONG_SEARCH_BLOCK": 8}
 SEGMENTATIONS = {
-    "mean": partial(jaxcp.segment, penalty=5.0),
-    "single points, mapped": lambda y: jax.vmap(
-        lambda y, penalty: jaxcp.segment(y, penalty=penalty, min_size=1)
-    )(y, jnp.linspace(0.5, 9, len(y))),
-    "weighted lines": partial(
-        jaxcp.segment, cost="linear", penalty=6.0, min_size=11, weights=np.linspace(0, 2, 75)
+    "two stages": (with_own_penalties, {"GPU_WIDE_BLOCK": 16}),
+    "channels": (in_two_channels, {"GPU_WIDE_BLOCK": 32}),
+    "variances": (
+        partial(jaxcp.segment, cost="meanvar", penalty=12.0, min_size=11, weights=WEIGHTS),
+        {"GPU_WIDE_BLOCK": 32, "GPU_SEARCH_POINTS": 4 * 75},
     ),
-    "channels": lambda y: jaxcp.segment(
-        jnp.stack([y, y[:, ::-1]], 1), cost=jaxcp.costs.Channels("meanvar"), penalty=20.0, min_size=4
-    ),
-    "path": partial(jaxcp.segment_path, max_changes=4, min_size=3),
-    "seeded": partial(jaxcp.seeded_segment, penalty=8.0),
+    "path": (PATH, {"GPU_WIDE_BLOCK": 32}),
+    "long": (partial(jaxcp.segment, penalty=5.0, min_size=11, weights=WEIGHTS), LONG),
+    "long path": (PATH, LONG),
+    "seeded": (partial(jaxcp.seeded_segment, penalty=8.0), {"GPU_LONGEST_WALKED": 8}),
 }
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    ("name", "is_long"), [*((name, False) for name in SEGMENTATIONS), ("mean", True), ("path", True)]
-)
-def test_segmentation_in_blocks(name, is_long, monkeypatch):
-    monkeypatch.setattr(tuning, "GPU_WIDE_BLOCK", 16)
-    monkeypatch.setattr(tuning, "GPU_UNROLL_OF_LONG_STEPS", 4)
-    monkeypatch.setattr(tuning, "GPU_LONG_SEARCH_BLOCK", 8)
-    if is_long:
-        monkeypatch.setattr(tuning, "GPU_LONGEST_EXHAUSTIVE", 8)
-    if name in ("weighted lines", "seeded"):
-        monkeypatch.setattr(tuning, "GPU_LONGEST_WALKED", 8)
-        monkeypatch.setattr(tuning, "GPU_SEARCH_POINTS", 4 * 75)
-    assert_as_on_a_cpu(SEGMENTATIONS[name], awkward_segments())
+@pytest.mark.parametrize("name", SEGMENTATIONS)
+def test_segmentation_in_blocks(name, monkeypatch):
+    search, sizes = SEGMENTATIONS[name]
+    for size, value in {"GPU_UNROLL_OF_LONG_STEPS": 2, **sizes}.items():
+        monkeypatch.setattr(tuning, size, value)
+    assert_as_on_a_cpu(search, awkward_segments())
 
 
 def with_own_keys(test):
@@ -165,6 +168,16 @@ def test_resampling_in_chunks_agrees_given_the_same_draws(test, monkeypatch):
     y = np.random.default_rng(0).standard_normal((7, 75)).astype("float32")
     y[1, [3, 20]], y[2], y[3, 3::18], y[4, 40:] = np.nan, np.nan, y[3, 3::18] + 9, y[4, 40:] + 1
     assert_as_on_a_cpu(lambda y: (test(KEY, y[0]), with_own_keys(test)(jnp.arange(7), y)), y, tolerance=2e-3)
+
+
+@pytest.mark.slow
+def test_shuffles_of_series_without_gaps_agree_given_the_same_draws(monkeypatch):
+    monkeypatch.setattr("jaxcp.backend.shuffles.by_platform", lambda *args, cpu, gpu: cpu(*args))
+    monkeypatch.setattr(tuning, "GPU_UNROLL_OF_LONG_STEPS", 2)
+    y = np.random.default_rng(0).poisson(5, (5, 2, 21)).astype("float32")
+    y[1, 0, 4], y[2, 1, 4] = np.inf, -1
+    options = {"cost": jaxcp.costs.Channels("poisson"), "weights": np.linspace(1, 1.2, 21), "window": 12}
+    assert_as_on_a_cpu(partial(jaxcp.permutation_test, KEY, num_permutations=99, min_size=4, **options), y)
 
 
 @pytest.mark.slow

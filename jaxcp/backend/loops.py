@@ -33,7 +33,7 @@ def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Car
 def _unrolled_scan(
     step: Step[Carry, Output], reverse: bool = False, is_long_step: bool = False
 ) -> Callable[[Carry, PyTree], tuple[Carry, Output]]:
-    unroll = tuning.GPU_UNROLL_OF_LONG_STEPS if is_long_step else tuning.GPU_UNROLL
+    unroll = long_steps_at_once() if is_long_step else tuning.GPU_UNROLL
     return partial(lax.scan, step, reverse=reverse, unroll=unroll)
 
 
@@ -87,6 +87,24 @@ def elementwise_scan(
     """
     on_gpu = _unrolled_scan(step, reverse, is_long_step)
     return by_platform(carry, xs, cpu=partial(long_scan, step, reverse=reverse), gpu=on_gpu)
+
+
+def long_steps_at_once() -> int:
+    """How many steps of some dozens of operations each make one kernel."""
+    return tuning.GPU_UNROLL_OF_LONG_STEPS
+
+
+def in_whole_long_steps(values: Array) -> Array:
+    """With zeros on the last axis, if any, so that a GPU's `elementwise_scan` of long steps has no remainder."""
+    if not values.ndim:
+        return values
+    num_spare = -values.shape[-1] % long_steps_at_once()
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, num_spare)])
+
+
+def is_bound_by_memory() -> bool:
+    """Whether each pass over an array counts, as on a GPU. It is false while the platform is still open."""
+    return known_platform.value == "gpu"
 
 
 def prefers_associative_scan(n: int) -> bool:

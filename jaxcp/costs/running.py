@@ -1,6 +1,7 @@
 """Run a cost along a series."""
 
 import math
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, cast
 
@@ -9,7 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.loops import elementwise_scan, long_scan, prefers_associative_scan
+from jaxcp.backend.loops import elementwise_scan, in_whole_long_steps, long_scan, prefers_associative_scan
 from jaxcp.costs.base import Cost, Mergeable, Part, Points
 from jaxcp.costs.kernel import Kernel, PairTotals
 from jaxcp.costs.parts import either, extended, singles
@@ -34,6 +35,11 @@ class _Step(NamedTuple):
         return singles(cost, Points(x, weight, time, jnp.zeros((0, *time.shape), x.dtype)))
 
 
+class _Search(NamedTuple):
+    before: Part  # the points before a split
+    least: Array  # among the splits so far, of the two sides' costs
+
+
 def running_costs(cost: Cost, points: Points, restarts: Array, *, reverse: bool = False) -> Array:
     """The cost of the points from the last restart up to each point. `restarts` is `[n]` or `[n, lanes]`."""
     n = len(restarts)
@@ -42,18 +48,50 @@ def running_costs(cost: Cost, points: Points, restarts: Array, *, reverse: bool 
     if isinstance(cost, Kernel):
         steps, cost = _kernel_steps(cost, points, by_lane, reverse), PairTotals()
     else:
-        if cost.of_one_channel.is_pointwise:
-            arrays = {"time": points.time, "weight": points.weight if points.weight.ndim else None}
-        else:
-            arrays = {"single": singles(cost, points)}  # type: ignore[dict-item]
-        steps = _Step(
-            by_lane, **jax.tree.map(lambda leaf: in_order(leaf[..., None]), {"x": points.x, **arrays})
-        )
+        steps = _steps_of(cost, points, by_lane, in_order)
     own = cost.of_one_channel
     run = _in_blocks if n > _LONGEST_RUN and own.merges else _one_by_one
     if own.merges and own.is_pointwise and prefers_associative_scan(n):
         run = _in_pairs
     return in_order(run(cost, steps, reverse)).reshape(restarts.shape)
+
+
+def largest_split_gain(cost: Cost, points: Points, size: Array, allowed: Array) -> Array:
+    """Among the first `size` points, where `allowed[t]` says whether a second segment may start at t.
+
+    It is for a pointwise cost. Of all the running costs, only those from each point to the end are stored.
+    """
+    points, allowed = jax.tree.map(in_whole_long_steps, (points, allowed))
+    time = jnp.arange(len(allowed))[:, None]
+    backwards = _time_first(_steps_of(cost, points, time >= size - 1), -2)
+    forwards = backwards._replace(restarts=(time == 0) | (time >= size))
+    scan = partial(elementwise_scan, is_long_step=True)
+
+    def take_earlier(part: Part, step: _Step) -> tuple[Part, Array]:
+        part = _grown(cost, part, step, reverse=True)
+        return part, cost.of_part(part)
+
+    def take_later(search: _Search, split: tuple[_Step, Array, Array]) -> tuple[_Search, None]:
+        step, cost_after, is_allowed = split
+        total = jnp.where(is_allowed, cost.of_part(search.before) + cost_after, jnp.inf)
+        before = _grown(cost, search.before, step, reverse=False)
+        return _Search(before, jnp.minimum(search.least, total)), None
+
+    first = _first(cost, forwards)
+    _, costs_after = scan(take_earlier, first, backwards, reverse=True)
+    start = _Search(first, jnp.full_like(first.count, jnp.inf))
+    end, _ = scan(take_later, start, (forwards, costs_after, allowed))
+    return (costs_after[0] - end.least)[0]
+
+
+def _steps_of(
+    cost: Cost, points: Points, restarts: Array, in_order: Callable[[Array], Array] = lambda leaf: leaf
+) -> _Step:
+    if cost.of_one_channel.is_pointwise:
+        arrays = {"time": points.time, "weight": points.weight if points.weight.ndim else None}
+    else:
+        arrays = {"single": singles(cost, points)}  # type: ignore[dict-item]
+    return _Step(restarts, **jax.tree.map(lambda leaf: in_order(leaf[..., None]), {"x": points.x, **arrays}))
 
 
 def _kernel_steps(cost: Kernel, points: Points, restarts: Array, reverse: bool) -> _Step:

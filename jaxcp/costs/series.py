@@ -146,6 +146,12 @@ def pack_for_cost(rows: Series, cost: Cost, penalties: Array | None = None) -> C
     return jax.vmap(partial(_costed, cost))(gaps, rows._replace(y=packed), times, is_lost)
 
 
+def complete_for_cost(series: Series, cost: Cost) -> Costed:
+    """Prepare one series that has no gaps and is not lost in rounding."""
+    time = jnp.arange(series.y.shape[-1], dtype=series.y.dtype)
+    return _costed(cost, Gaps.of(time), series, time, jnp.bool_(False))
+
+
 def _least_squarable(y: Array) -> float:
     return _SQUARING_MARGIN * float(jnp.finfo(y.dtype).tiny) ** 0.5
 

@@ -7,6 +7,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.backend.arithmetic import stored
 from jaxcp.backend.loops import entry, sums_down_rows
 from jaxcp.base.special import Wide
 from jaxcp.costs.base import Cost, Mergeable, Part, Points
@@ -134,6 +135,7 @@ class ByHalves(PointByPoint):
 
     def triangle(self, index: Array) -> Triangle:
         cost, alone = cast(Mergeable, self.cost), entry(self.blocks.singles, index)
+        alone = alone._replace(stats=stored(alone.stats))
         last = jnp.arange(len(alone.count), dtype="int32")
         first = last[:, None]
         by_first = partial(jax.tree.map, lambda leaf: leaf[..., None])

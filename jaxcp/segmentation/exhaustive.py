@@ -10,9 +10,8 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend import tuning
 from jaxcp.backend.arithmetic import stored
-from jaxcp.backend.loops import entry
+from jaxcp.backend.loops import entry, long_steps_at_once
 from jaxcp.base.arrays import take
 from jaxcp.base.special import Wide
 from jaxcp.costs.base import Mergeable, Part
@@ -78,11 +77,12 @@ class EveryStart(NamedTuple):
 
 def substituted(offers: Offers, before: Wide, steps: Array, first_start: Array) -> Offers:
     """Let each of the block's own starts improve its stops in turn. The total before the first is `before`."""
-    size, steps = min(tuning.GPU_UNROLL_OF_LONG_STEPS, len(steps)), stored(steps)
+    size, steps = min(long_steps_at_once(), len(steps)), stored(steps)
     few_from = partial(lax.dynamic_slice_in_dim, slice_size=size, allow_negative_indices=False)
 
-    def take_starts(offers: Offers, first: Array) -> tuple[Offers, None]:
+    def take_starts(group: Array, offers: Offers) -> Offers:
         # A few starts at once first settle what it costs to reach each other.
+        first = group.astype("int32") * size
         own_steps = few_from(steps, first)
         among_themselves = few_from(own_steps, first, axis=1)
         settled = entry(offers.total, jnp.maximum(first - 1, 0))
@@ -95,9 +95,9 @@ def substituted(offers: Offers, before: Wide, steps: Array, first_start: Array) 
             offers, _ = offers.improved_by(
                 Offers(reached.plus(own_steps[start]), first_start + first + start)
             )
-        return offers, None
+        return offers
 
-    return lax.scan(take_starts, offers, jnp.arange(0, len(steps), size, dtype="int32"))[0]
+    return lax.fori_loop(0, len(steps) // size, take_starts, offers)
 
 
 def trace_back_by_doubling(size: Array, starts: Array) -> Array:

@@ -17,6 +17,7 @@ from jaxcp.backend.batching import on_flat_batch
 from jaxcp.backend.chunks import in_cached_chunks, sum_over
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.loops import is_bound_by_memory
 from jaxcp.backend.schedules import best_reordered
 from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.backend.sharing import program_of_shared_steps, shared_step
@@ -28,7 +29,7 @@ from jaxcp.base.gaps import Gaps
 from jaxcp.base.pytrees import Pytree, static
 from jaxcp.costs import Cost
 from jaxcp.costs.series import Series, batch_shape_of, check_kernel_work, checked_series
-from jaxcp.single.cost_gains import cost_gains
+from jaxcp.single.cost_gains import best_gain_of_complete, cost_gains
 from jaxcp.single.mean_gains import best_gain
 from jaxcp.single.permutation_grid import PermutationGrid, permutation_grid
 from jaxcp.single.search import STEPS_A_COSTED_POINT, Direction, Search
@@ -235,6 +236,18 @@ def _count_costed(chunk: tuple[Series, Array], grid: PermutationGrid, search: Se
         shuffled = jax.tree.map(lambda values: take(values, (..., index)), one)
         return shuffled._replace(y=jnp.where(own_times == own_times, shuffled.y, jnp.nan))
 
+    def of_complete(_: Array, order: Array) -> Array:
+        def of_shuffle(index: Array) -> Array:
+            shuffled = jax.tree.map(lambda values: take(values, (..., index)), rows)
+            return jax.vmap(best_gain_of_complete, (0, None))(shuffled, search)
+
+        return jax.vmap(of_shuffle)(take(grid.first, (..., order))).ravel()
+
+    is_pointwise = search.cost is not None and search.cost.of_one_channel.is_pointwise
+    spares_passes = (
+        is_bound_by_memory() and is_pointwise and search.direction == "both" and not _is_scaled(search)
+    )
+
     def count(has_gaps: bool) -> Array:
         def evidence(table: Array, order: Array) -> Array:
             shuffled_times = take(table, order).T.reshape(width, len(bar), n)
@@ -244,7 +257,8 @@ def _count_costed(chunk: tuple[Series, Array], grid: PermutationGrid, search: Se
                 return scaled_split(shuffled, search=search).statistic.ravel()
             return cost_gains(shuffled, search).best.ravel()
 
-        return _count_reaching(evidence, times, bar, grid, math.prod(rows.y.shape[1:]))
+        statistic = of_complete if spares_passes and not has_gaps else evidence
+        return _count_reaching(statistic, times, bar, grid, math.prod(rows.y.shape[1:]))
 
     return lax.cond(is_missing.any(), partial(count, True), partial(count, False))
 

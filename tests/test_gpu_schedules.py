@@ -114,8 +114,9 @@ def with_own_penalties(y):
 
 
 def in_two_channels(y):
-    both = jnp.stack([y, y[:, ::-1]], 1)
-    return jaxcp.segment(both, cost=jaxcp.costs.Channels("mean"), penalty=9.0, min_size=1)
+    search, split = partial(jaxcp.segment, cost=jaxcp.costs.Channels(), penalty=9.0, min_size=1), jax.P("x")
+    sharded = jax.shard_map(search, mesh=mesh_of(len(y)), in_specs=split, out_specs=split)
+    return sharded(jnp.stack([y, y[:, ::-1]], 1))
 
 
 WEIGHTS = np.linspace(0, 2, 75)
@@ -123,7 +124,7 @@ PATH = partial(jaxcp.segment_path, max_changes=4, min_size=3)
 LONG = {"GPU_LONGEST_EXHAUSTIVE": 8, "GPU_LONG_SEARCH_BLOCK": 8}
 SEGMENTATIONS = {
     "two stages": (with_own_penalties, {"GPU_WIDE_BLOCK": 16}),
-    "channels": (in_two_channels, {"GPU_WIDE_BLOCK": 32}),
+    "sharded channels": (in_two_channels, {"GPU_WIDE_BLOCK": 32}),
     "variances": (
         partial(jaxcp.segment, cost="meanvar", penalty=12.0, min_size=11, weights=WEIGHTS),
         {"GPU_WIDE_BLOCK": 32, "GPU_SEARCH_POINTS": 4 * 75},

@@ -115,7 +115,8 @@ def exhaustive_partitions(
     progress = _Progress.none(series, costs, EveryStart.none(costs))
 
     def take_numbered(index: Array, progress: _Progress) -> _Progress:
-        return take_block(progress._replace(index=index.astype("int32")))
+        # The loop's own count serves, which spares keeping a second.
+        return take_block(progress._replace(index=index.astype("int32")))._replace(index=progress.index)
 
     # Early blocks have few starts before them, but each loop over fewer must be compiled.
     num_stages = min(math.ceil(num_blocks / _FEWEST_BLOCKS_A_STAGE), _MOST_STAGES)

@@ -207,7 +207,8 @@ def large_batches_and_simulations():
 
 
 @pytest.mark.slow
-def test_the_gpu_schedules_of_large_batches_and_simulations():
+def test_the_gpu_schedules_of_large_batches_and_simulations(monkeypatch):
+    monkeypatch.setattr(tuning, "GPU_UNROLL_OF_LONG_STEPS", 2)  # soon compiled
     expected = large_batches_and_simulations()
     with gpu_schedule():
         chex.assert_trees_all_close(large_batches_and_simulations(), expected, rtol=1e-4, atol=1e-4)

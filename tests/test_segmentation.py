@@ -45,7 +45,7 @@ def test_prefix_sums_pruning_and_a_gpu_agree_on_hard_series(options, monkeypatch
     batch[110:200, 70] += 3000
     batch[::7, 150:] = np.nan
     expected = segment(batch, **options).is_change
-    monkeypatch.setattr(tuning, "GPU_UNROLL_OF_LONG_STEPS", 4)  # soon compiled
+    monkeypatch.setattr(tuning, "GPU_UNROLL_OF_LONG_STEPS", 2)  # soon compiled
     with gpu_schedule():
         np.testing.assert_array_equal(segment(batch, **options).is_change, expected)
     monkeypatch.setattr(tuning, "LONGEST_BY_PREFIX_SUMS", 0)

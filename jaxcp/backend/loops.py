@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.mapped import largest_mapped
-from jaxcp.backend.platforms import by_platform
+from jaxcp.backend.platforms import by_platform, known_platform
 from jaxcp.base.arrays import at, filled, merge_leading_axes, num_rows
 
 Carry = TypeVar("Carry")
@@ -27,8 +27,14 @@ def loop_nest(function: Callable[..., Output]) -> Callable[..., Output]:
 
 def tight_scan(step: Step[Carry, Output], carry: Carry, xs: PyTree) -> tuple[Carry, Output]:
     """`lax.scan` for a step that is cheap and elementwise: a `loop_nest` on a CPU, and unrolled on a GPU."""
-    on_gpu = partial(lax.scan, step, unroll=tuning.GPU_UNROLL)
-    return by_platform(carry, xs, cpu=loop_nest(partial(lax.scan, step)), gpu=on_gpu)
+    return by_platform(carry, xs, cpu=loop_nest(partial(lax.scan, step)), gpu=_unrolled_scan(step))
+
+
+def _unrolled_scan(
+    step: Step[Carry, Output], reverse: bool = False, is_long_step: bool = False
+) -> Callable[[Carry, PyTree], tuple[Carry, Output]]:
+    unroll = long_steps_at_once() if is_long_step else tuning.GPU_UNROLL
+    return partial(lax.scan, step, reverse=reverse, unroll=unroll)
 
 
 def entry(stacked: PyTree, index: Array) -> PyTree:
@@ -79,9 +85,31 @@ def elementwise_scan(
 
     There the last carry has been through no spare steps. Of long steps it takes fewer, to compile sooner.
     """
-    unroll = tuning.GPU_UNROLL_OF_LONG_STEPS if is_long_step else tuning.GPU_UNROLL
-    on_gpu = partial(lax.scan, step, reverse=reverse, unroll=unroll)
+    on_gpu = _unrolled_scan(step, reverse, is_long_step)
     return by_platform(carry, xs, cpu=partial(long_scan, step, reverse=reverse), gpu=on_gpu)
+
+
+def long_steps_at_once() -> int:
+    """How many steps of some dozens of operations each make one kernel."""
+    return tuning.GPU_UNROLL_OF_LONG_STEPS
+
+
+def in_whole_long_steps(values: Array) -> Array:
+    """With zeros on the last axis, if any, so that a GPU's `elementwise_scan` of long steps has no remainder."""
+    if not values.ndim:
+        return values
+    num_spare = -values.shape[-1] % long_steps_at_once()
+    return jnp.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, num_spare)])
+
+
+def is_bound_by_memory() -> bool:
+    """Whether each pass over an array counts, as on a GPU. It is false while the platform is still open."""
+    return known_platform.value == "gpu"
+
+
+def prefers_associative_scan(n: int) -> bool:
+    """Whether `n` cheap steps are sooner done in log n rounds. Not while the platform is open."""
+    return known_platform.value == "gpu" and n > tuning.GPU_LONGEST_WALKED
 
 
 def in_whole_blocks(values: Array) -> Array:

@@ -25,19 +25,16 @@ def _in_blocks(y: Array) -> Array:
 def _reduce(terms: Terms, reductions: Sequence[Reduction], y: Array) -> tuple[Array, ...]:
     """Over the first axis, as one operation, so that `y` is read once."""
     values = tuple(jnp.broadcast_to(term, y.shape) for term in terms(y))
+    if tuple(reductions) == (SUM, SUM) and values[0].dtype == values[1].dtype == y.dtype:
+        # XLA would store what the two terms share. As the parts of one complex number it stores nothing.
+        total = lax.complex(*values).sum(0)
+        return total.real, total.imag
     identities = tuple(np.array(each.identity, value.dtype) for each, value in zip(reductions, values))
 
     def combine(a: tuple[Array, ...], b: tuple[Array, ...]) -> tuple[Array, ...]:
         return tuple(each.combine(*pair) for each, pair in zip(reductions, zip(a, b)))
 
     return lax.reduce(values, identities, combine, (0,))
-
-
-def _sums_after_each_block(terms: Terms, blocks: Array) -> tuple[Array, ...] | None:
-    if blocks.shape[1] == 1:
-        return None
-    totals = _reduce(terms, [SUM] * len(terms(blocks[0])), blocks)
-    return tuple(lax.cumsum(jnp.pad(total[1:], (0, 1)), reverse=True) for total in totals)
 
 
 def _from_one_kernel(bests: Array, places: Array) -> tuple[Array, Array]:
@@ -54,6 +51,6 @@ class Blocked(Parallel):
     @staticmethod
     def best(terms: Terms, score: Score, y: Array, slack: float) -> tuple[Array, Array]:
         blocks = _in_blocks(y)
-        later = _sums_after_each_block(terms, blocks)
+        later = walks.sums_after_stretches(_reduce, terms, blocks) if blocks.shape[1] > 1 else None
         by_block = walks.best(terms, score, blocks, slack, later, unroll=True)
         return walks.best_of_stretches(*_from_one_kernel(*by_block), len(blocks), slack)

@@ -5,8 +5,8 @@ import importlib
 import os
 
 # The study is first because a child's peak memory includes its parent's at the fork.
-WITH_PEERS = "study", "single_change", "bayes", "segmentation", "trees", "waves"
-GROUPS = *WITH_PEERS, "functions", "costs", "calls", "gpu"
+WITH_PEERS = "study", "single_change", "bayes", "segmentation", "detection", "trees", "waves"
+GROUPS = *WITH_PEERS, "functions", "costs", "calls", "sweeps", "gpu"
 
 parser = argparse.ArgumentParser(prog="python -m benchmarks", description=__doc__)
 parser.add_argument(
@@ -47,5 +47,7 @@ if "costs" in groups:
     importlib.import_module("benchmarks.costs").print_table()
 if "calls" in groups:
     importlib.import_module("benchmarks.whole_calls").print_table(cores)
+if "sweeps" in groups:
+    importlib.import_module("benchmarks.sweeps").print_table()
 if "gpu" in groups:
     importlib.import_module("benchmarks.gpu").print_table()

@@ -1,18 +1,14 @@
 """Measure the error rates: `python -m benchmarks.accuracy [PART]...`, with the parts named in `PARTS`."""
 
-import json
 import os
 import sys
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import jax
 import numpy as np
-import polars as pl
 
 import jaxcp
-from jaxcp import costs, metrics, online
-from tests.null_series import NOISES
+from jaxcp import costs, online
 from tests.simulated_waves import (
     KINDS,
     clean_waves,
@@ -70,74 +66,6 @@ def anomalies():
     rng = np.random.default_rng(4)
     found = (jaxcp.anomalies(rng.standard_normal((2000, n), "float32")) for n in (10, 30, 100, 1000, 10_000))
     show("false alarms", *((each.in_stretch | each.is_point).any(-1).mean() for each in found))
-
-
-def detect_all(batch):
-    with ThreadPoolExecutor(os.cpu_count()) as pool:
-        return list(pool.map(lambda pair: jaxcp.detect(pair[1], seed=pair[0]), enumerate(batch)))
-
-
-def detect():
-    """False alarms (%) over 600 series of 30 and of 100 points, and 300 of 1,000."""
-    for name, (_, draw) in NOISES.items():
-        batches = (draw(np.random.default_rng(1), shape) for shape in ((600, 30), (600, 100), (300, 1000)))
-        show(
-            name,
-            *(np.mean([r.verdict in ("change", "trend") for r in detect_all(batch)]) for batch in batches),
-        )
-
-
-def power():
-    rng = np.random.default_rng(1)
-    found = [
-        r
-        for r in detect_all(rng.standard_normal((2000, 100)) + (np.arange(100) >= 50))
-        if r.verdict == "change"
-    ]
-    show("a step of 1 sd in 100 points is reported as a change", len(found) / 2000)
-    show(
-        "its location's interval covers it",
-        np.mean([any(a <= 50 <= b for a, b in r.intervals) for r in found]),
-    )
-    show(
-        "its size's interval covers it",
-        np.mean([r.changes[0]["size_low"] <= 1 <= r.changes[0]["size_high"] for r in found]),
-    )
-    levels = np.cumsum(rng.choice([-3, 3], (300, 6)), 1).repeat(60, 1)
-    found = detect_all(levels + rng.standard_normal(levels.shape))
-    show(
-        "five steps of 3 sd are placed within 5",
-        np.mean([metrics.hausdorff(range(60, 360, 60), r.changepoints) <= 5 for r in found]),
-    )
-    for n, count in ((30, 1000), (100, 500), (1000, 100)):
-        verdicts = np.array(
-            [r.verdict for r in detect_all(rng.standard_normal((count, n)) + np.linspace(0, 5, n))]
-        )
-        show(
-            f"a trend of 5 sd in {n}: change, trend",
-            np.mean(verdicts == "change"),
-            np.mean(verdicts == "trend"),
-        )
-    if DATA:
-        scores = []
-        for name, marked in json.loads((DATA / "tcpd/annotations.json").read_text()).items():
-            table = pl.read_csv(DATA / f"tcpd/{name}.csv", infer_schema_length=None)[:, 1:]
-            if table.width == 1:
-                changes = jaxcp.detect(table).changepoints
-                scores.append(
-                    (metrics.covering(marked, changes, len(table)), metrics.f1_score(marked, changes))
-                )
-        show("TCPD covering, F1", *(f"{score:.3f}" for score in np.mean(scores, 0)))
-
-
-def screen():
-    """Tables of 100 rows and 64 columns with any false alarm (%), over 100 tables."""
-    for name in ("Gaussian", "AR(1), φ = 0.6"):
-        tables = NOISES[name][1](np.random.default_rng(1), (6400, 100)).reshape(100, 64, 100)
-        show(
-            name,
-            np.mean([jaxcp.screen(table.T, seed=seed).num_moved > 0 for seed, table in enumerate(tables)]),
-        )
 
 
 def waves():
@@ -201,9 +129,6 @@ PARTS = {
     "bic": bic,
     "sparse": sparse,
     "anomalies": anomalies,
-    "detect": detect,
-    "power": power,
-    "screen": screen,
     "waves": waves,
     "geos": geos,
     "online": online_,

@@ -54,6 +54,8 @@ CASES = {
     "seeded_segment": (lambda y: jaxcp.seeded_segment(y, penalty=14.0), floats(4096, 1000)),
     "cusum": (lambda y: online.run(online.cusum(), y)[1].alarm, floats(4096, 10_000)),
     "wave_test": (lambda y: jaxcp.wave_test(KEY, y, np.arange(70) % 14), floats(4096, 70, 10)),
+    "find_changes": (lambda y: jaxcp.find_changes(KEY, y), floats(4096, 200)),
+    "adjust_p_values": (jaxcp.adjust_p_values, floats(4096, 1000)),
     "sd": (jaxcp.sd, floats(2**20, 1000)),
     "mad": (jaxcp.mad, floats(2**20, 1000)),
     "noise_sd": (jaxcp.noise_sd, floats(2**16, 1000)),

@@ -39,6 +39,7 @@ NOT_KERNELS = {
     "opt-barrier",
     "add-dependency",
 }
+FUSIONS = "fusion", "fusion-start"
 NO_ARITHMETIC = NOT_KERNELS | {
     "broadcast",
     "reshape",
@@ -133,7 +134,7 @@ def bytes_written(ops, op):
 
 
 def arithmetic(computations, ops, op):
-    if op.code == "fusion":
+    if op.code in FUSIONS:
         inner = computations[op.called("calls")]
         return sum(arithmetic(computations, inner, each) for each in inner.values())
     if op.code == "reduce":
@@ -147,7 +148,7 @@ def arithmetic(computations, ops, op):
 
 
 def kernel_budget(computations, ops, op):
-    if op.code == "fusion":
+    if op.code in FUSIONS:
         inner = computations[op.called("calls")]
         moved = sum(bytes_read(inner, name) for name, each in inner.items() if each.code == "parameter")
         moved += bytes_written(inner, next(each for each in inner.values() if each.is_root))

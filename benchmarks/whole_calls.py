@@ -49,6 +49,7 @@ CALLS = {
     "`changepoint_posterior`, 300 points": "jaxcp.changepoint_posterior(steps(300, 3))",
     "`detect`, 1,000 points": "jaxcp.detect(steps(1000, 5))",
     "`detect`, 10⁶ points": "jaxcp.detect(steps(10**6, 100))",
+    "`screen`, 365 × 10,000": "jaxcp.screen(rng.normal(size=(365, 10_000)))",
     "`screen`, 100 × 2,200": "jaxcp.screen(rng.normal(size=(100, 2200)))",
     "`wave_stationarity_check`, 70 geos × 10": "jaxcp.wave_stationarity_check(wave, **layout)",
     "`plan_wave`, the same": "jaxcp.plan_wave(wave, num_periods=10, **layout)",

@@ -56,6 +56,19 @@ def gate(y, **options):
     return jaxcp.change_test(KEY, y, num_resamples=19, **options)._replace(resampled=None)
 
 
+class Decided(NamedTuple):
+    p_value: object
+    valid: object
+    is_change: object
+    size: object
+    sd: object
+
+
+def decided(y, **options):
+    found = jaxcp.find_changes(KEY, y, **options)
+    return Decided(*(getattr(found, name) for name in Decided._fields))
+
+
 def streamed(make, x, **options):
     return online.run(make(**options), x)[1]
 
@@ -81,6 +94,7 @@ CASES = {
     ),
     "bootstrap_test": Case(partial(jaxcp.bootstrap_test, KEY, num_resamples=19), ALPHA, random=RESAMPLED),
     "change_test": Case(gate, ALPHA, random=RESAMPLED),
+    "find_changes": Case(decided, ALPHA, {"size": 1, "sd": 1}, counts_time=True),
     "segment": Case(partial(jaxcp.segment, num_changes=2), (), {"cost": 2}, "cost", needs_spread=False),
     "segment penalty": Case(
         partial(jaxcp.segment, penalty=9.1), PENALTY, {"cost": 2}, "cost", needs_spread=False
@@ -131,6 +145,7 @@ NOT_OF_A_SERIES = {
         "uncalibrated",
         "locations",
         "pad",
+        "adjust_p_values",
         "segment_means",
         "plot_run_lengths",
         "detect",

@@ -3,7 +3,6 @@
 `rows` is a pytree whose leaves have one entry a series on axis 0, as those of the results have.
 """
 
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import TypeVar
@@ -18,7 +17,6 @@ from jaxtyping import PyTree
 from jaxcp.backend import tuning
 from jaxcp.backend.chunks import in_chunks, vmap_in_chunks
 from jaxcp.backend.cpu.fusion import fused
-from jaxcp.backend.deferred import by_platform_lazily
 from jaxcp.backend.entry import standard_promotion
 from jaxcp.backend.platforms import by_platform, by_platform_throughout
 from jaxcp.backend.snapshots import fingerprint_of
@@ -57,32 +55,6 @@ def map_series(
         side_by_side = partial(vmap_in_chunks, function, points_each=points_each)
     in_turn = partial(lax.map, function)
     return by_platform(rows, cpu=in_turn if has_own_loops else fused(in_turn), gpu=side_by_side)
-
-
-def map_series_in_blocks(
-    stepwise: Callable[[Rows], Result],
-    blockwise: Callable[[Rows, int], tuple[Result, Array]],
-    rows: Rows,
-    n: int,
-    *,
-    passes_back: bool = False,
-) -> Result:
-    """`map_series` for a recursion over all pairs of `n` times. A GPU takes time in blocks.
-
-    `blockwise(row, the blocks' width)` also says whether it was accurate. If any was not, the whole batch
-    is taken point by point. With `passes_back`, it keeps a state for each block.
-    """
-    is_brief = num_rows(rows) * n * n <= tuning.GPU_FEW_CELLS and not passes_back
-    width = tuning.GPU_WIDE_BLOCK if is_brief else tuning.GPU_NARROW_BLOCK
-    stepwise = jax.jit(stepwise)
-
-    def on_gpu(rows: Rows) -> Result:
-        points_each = n * max(width, n // width if passes_back else 0)
-        results, is_accurate = vmap_in_chunks(lambda row: blockwise(row, width), rows, points_each)
-        point_by_point = partial(vmap_in_chunks, stepwise, rows, n * math.isqrt(n))
-        return lax.cond(is_accurate.all(), lambda: results, point_by_point)
-
-    return by_platform_lazily(rows, cpu=fused(partial(lax.map, stepwise)), gpu=on_gpu)
 
 
 def map_streams(function: Callable[[Rows], Result], rows: Rows, *, has_scalar_state: bool) -> Result:

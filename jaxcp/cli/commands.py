@@ -36,6 +36,11 @@ Reduce = Annotated[Literal["last", "mean", "max"] | None, Option(help="First mak
 Batch = Annotated[
     str | None, _text("NAME", "The column of batches. Without it, one begins wherever --time falls.")
 ]
+Exclude = Annotated[list[str] | None, _text("NAME", "A column to leave out. Repeatable.")]
+Period = Annotated[
+    list[float] | None, _text("N", "A season's period in rows, or 0 for none. Repeatable; found by itself.")
+]
+Weights = Annotated[str | None, _text("NAME", "The column of each row's precision, such as its trials.")]
 JoinNames = Annotated[str | None, _text("FIRST:LAST", "Join these pieces of the header into one name.")]
 _READING: dict[str, Any] = {
     "separator": Annotated[str | None, _text("CHAR", "Between columns, such as ';' or tab.")],

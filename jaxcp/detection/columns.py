@@ -2,14 +2,14 @@
 
 import math
 from collections.abc import Callable, Sequence
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 import jax
 import numpy as np
 
 from jaxcp.backend.devices import device_for
 from jaxcp.base import checks
-from jaxcp.detection.deciding import CHANNEL_FIELDS, Changes
+from jaxcp.detection.deciding import CHANNEL_FIELDS
 from jaxcp.detection.find_changes import TIMED_FIELDS, find_changes
 
 LONGEST = 2**22
@@ -19,11 +19,12 @@ _LONG_SERIES = 2**12
 _MANY_SERIES = 256
 _SERIES_A_CALL = 64
 _LEADING_BITS = 4  # of a large problem's length are kept, so padding adds at most an eighth
-_KEY = np.zeros(2, np.uint32)
 _ALPHA = checks.Rule("from 0.0001 to 0.5", lambda x: (x >= 1e-4) & (x <= 0.5))
 
 Period = Literal["auto"] | float | Sequence[float] | None
 Noise = Literal["auto", "independent"]
+HostChanges = Any
+"""`Changes` whose fields are NumPy arrays."""
 
 
 class Question(NamedTuple):
@@ -48,12 +49,12 @@ def check_options(alpha: float, seed: int, noise: Noise, n: int) -> None:
         )
 
 
-def find_jointly(columns: np.ndarray, question: Question) -> Changes:
+def find_jointly(columns: np.ndarray, question: Question) -> HostChanges:
     """The changes that `columns[count, n]` share, as NumPy arrays."""
     return _find(columns, question, is_joint=True, is_large=False)
 
 
-def find_in_each(columns: np.ndarray, question: Question, read: Callable[[int, Changes], None]) -> None:
+def find_in_each(columns: np.ndarray, question: Question, read: Callable[[int, HostChanges], None]) -> None:
     """Hand `read` each column's number and its own changes, so that they need not all be kept."""
     count, n = columns.shape
     width = _SERIES_A_CALL if count > _MANY_SERIES and n <= _LONG_SERIES else 1
@@ -69,7 +70,7 @@ def find_in_each(columns: np.ndarray, question: Question, read: Callable[[int, C
             read(first + index, found._make(part[index] for part in found))
 
 
-def _find(columns: np.ndarray, question: Question, *, is_joint: bool, is_large: bool) -> Changes:
+def _find(columns: np.ndarray, question: Question, *, is_joint: bool, is_large: bool) -> HostChanges:
     n = columns.shape[1]
     if n > _LONGEST_AS_IT_IS:
         return _find_in_blocks(columns, question)
@@ -83,11 +84,11 @@ def _find(columns: np.ndarray, question: Question, *, is_joint: bool, is_large: 
 
     options = question._replace(time=padded(question.time), weights=padded(question.weights))._asdict()
     with device_for(columns.size):
-        found = jax.device_get(find_changes(_KEY, padded(columns), channels=is_joint, **options))
+        found = jax.device_get(find_changes(jax.random.key(0), padded(columns), channels=is_joint, **options))
     return found._replace(**{name: getattr(found, name)[..., :n] for name in TIMED_FIELDS})
 
 
-def _find_in_blocks(columns: np.ndarray, question: Question) -> Changes:
+def _find_in_blocks(columns: np.ndarray, question: Question) -> HostChanges:
     """Analyse the means of blocks of rows, then place each step and spike among the rows themselves."""
     n = columns.shape[1]
     size = math.ceil(n / _LONGEST_AS_IT_IS)
@@ -97,8 +98,8 @@ def _find_in_blocks(columns: np.ndarray, question: Question) -> Changes:
         np.add.reduceat(part, starts, 1) for part in (np.nan_to_num(columns) * weights, weights)
     )
 
-    def in_blocks(periods: Period) -> list[float]:
-        return [period / size for period in np.ravel(periods) if period >= 2 * size]  # type: ignore[arg-type]
+    def in_blocks(periods: float | Sequence[float]) -> list[float]:
+        return [period / size for period in np.ravel(periods).tolist() if period >= 2 * size]
 
     period = question.period
     coarse = question._replace(

@@ -10,11 +10,11 @@ from jax import Array
 
 from jaxcp.backend.batching import map_series
 from jaxcp.base.arrays import num_rows
-from jaxcp.detection.choosing import p_value_of, step_price
 from jaxcp.detection.describing import describe
 from jaxcp.detection.fitting import EVEN, ODD, Channel, fit_channel, parity_of, refit
 from jaxcp.detection.joint import Pooling, shared_changes
 from jaxcp.detection.preparing import Series, read
+from jaxcp.detection.prices import p_value_of, step_price
 from jaxcp.detection.rows import onto_points, onto_rows
 from jaxcp.detection.seasons import Periods
 from jaxcp.detection.stretches import over_stretch, running

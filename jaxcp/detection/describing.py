@@ -6,9 +6,9 @@ import jax.numpy as jnp
 from jax import Array
 
 from jaxcp.detection import incidents
-from jaxcp.detection.choosing import degrees_of_freedom, unit_of
 from jaxcp.detection.fitting import Channel
 from jaxcp.detection.medians import mean_where
+from jaxcp.detection.noises import degrees_of_freedom, unit_of
 from jaxcp.detection.rows import onto_points, onto_rows
 from jaxcp.detection.stretches import earlier, moving_means, over_stretch, running_sums
 
@@ -44,7 +44,11 @@ def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) 
 
     `is_change` marks the rows of the changes that are reported, each of which had to gain `price`.
     """
-    readings, series, fit = channel.readings, channel.series, channel.fit
+    # Levels are measured from the centre until the end, so that sizes keep their digits.
+    centre = channel.series.scale.centre
+    series = channel.series._replace(scale=channel.series.scale._replace(centre=0 * centre))
+    channel = channel._replace(series=series)
+    readings, fit = channel.readings, channel.fit
     gaps, scale, level = readings.gaps, series.scale, fit.level.level
     is_inside = jnp.arange(len(level)) < series.size
     is_plain = is_inside & ~series.is_outlier
@@ -68,10 +72,15 @@ def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) 
         """A held value shares its first reading's entry."""
         return jnp.where(is_given & ~readings.is_fill, gaps.unpack_holding(values, jnp.nan), jnp.nan)
 
+    def at_changes(values: Array) -> Array:
+        return jnp.where(is_change, onto_rows(gaps, values), 0)
+
     description = Description(
-        by_row(fitted),
-        by_row(jnp.where(series.seasons.values != 0, season, 0)),
-        *(jnp.where(is_change, onto_rows(gaps, size + side * margin), 0) for side in (0, -1, 1)),
+        fitted=by_row(centre + fitted),
+        season=by_row(jnp.where(series.seasons.values != 0, season, 0)),
+        size=at_changes(size),
+        size_low=at_changes(size - margin),
+        size_high=at_changes(size + margin),
         incident=by_row(incident),
         is_spread_change=gaps.unpack(series.is_spread_change, False),
         is_outlier=gaps.unpack(series.is_outlier & jnp.isnan(incident), False) | readings.is_fill,

@@ -1,7 +1,7 @@
 """`find_changes`: its options, and its batches."""
 
 from functools import partial
-from typing import Literal
+from typing import Literal, cast
 
 import jax
 import jax.numpy as jnp
@@ -83,7 +83,9 @@ def find_changes(
     )
     is_shared = not channels and all(part is None or part.ndim == 1 for part in arrays[1:])
     found = in_rounded_shape(work, find, arrays, batch_shape if is_shared else None, offset, alpha)
-    return found if level is None else found._replace(fitted=precision.added(found.fitted, level[..., None]))
+    if level is None:
+        return found
+    return found._replace(fitted=cast(Array, precision.added(found.fitted, level[..., None])))
 
 
 def _as_periods(period: object, likely: object, *, may_be_any: bool) -> Periods | None:
@@ -140,11 +142,9 @@ def _find_changes(
     n = values.shape[-1]
     time = jnp.arange(n, dtype=values.dtype) if time is None else time
     zeros = jnp.zeros_like(values)
-    timed = (
-        at_least(2 * FEWEST_POINTS, part + zeros)
-        for part in (values, time, 1 if weights is None else weights)
-    )
-    series = Series(*timed, offset + zeros.sum(-1))
+    weights = zeros + (1 if weights is None else weights)
+    with_room = partial(at_least, 2 * FEWEST_POINTS)
+    series = Series(with_room(values), with_room(time + zeros), with_room(weights), offset + zeros.sum(-1))
     batch_shape = values.shape[: -2 if has_channels else -1]
 
     def of_one(row: tuple[Series, Array], periods: Periods | None) -> Changes:

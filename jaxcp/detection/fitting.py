@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.detection.choosing import Choice, choose, degrees_of_freedom, points_of, unit_of
+from jaxcp.detection.choosing import Choice, choose
 from jaxcp.detection.levels import Level, level_of, visible_changes
+from jaxcp.detection.noises import degrees_of_freedom, points_of, unit_of
 from jaxcp.detection.preparing import Hindsight, Prepared, Readings, prepare
 from jaxcp.detection.seasons import Periods
 from jaxcp.detection.smoother import Kind, bends, is_change, smooth
@@ -91,7 +92,7 @@ def refit(series: Prepared, choice: Choice, parity: Array) -> Fit:
     """Smooth three times side by side: with all changes, without the odd ones, and without the even."""
     is_dropped = parity[:, None] == jnp.array([-1, ODD, EVEN])
     kinds = jnp.where(is_dropped, Kind.NONE, choice.kinds[:, None])
-    points = points_of(series, choice.noise._make(jnp.full(3, field) for field in choice.noise))
+    points = points_of(series, jax.tree.map(lambda field: jnp.full(3, field), choice.noise))
     smoothed = smooth(points, kinds, choice.has_slope)
     level = level_of(points, smoothed, choice.kinds, choice.noise.phi == 1)
     freedom = degrees_of_freedom(series)
@@ -105,7 +106,7 @@ def refit(series: Prepared, choice: Choice, parity: Array) -> Fit:
     )
     return Fit(
         parity,
-        level._make(field * unit_of(series) for field in level),
+        Level(level.level * unit_of(series), level.jump * unit_of(series)),
         variance,
         information=jnp.take_along_axis(smoothed.step_information, parity[:, None], 1)[:, 0],
         evidence=as_deviance(gain[:, ODD:], variance, freedom),

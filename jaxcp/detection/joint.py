@@ -6,8 +6,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.detection.choosing import degrees_of_freedom, points_of, step_price
 from jaxcp.detection.fitting import Channel, as_deviance
+from jaxcp.detection.noises import degrees_of_freedom, points_of
+from jaxcp.detection.prices import step_price
 from jaxcp.detection.rows import onto_points, onto_rows
 from jaxcp.detection.search import Offers, search
 from jaxcp.detection.smoother import Kind, smooth
@@ -82,7 +83,8 @@ def shared_changes(channels: Channel, pooling: Pooling) -> tuple[Array, Array]:
         price = pooling.sparse_price + valid.sum() - 1  # each further channel gains 1 by chance
         cost = jnp.where(valid, freedom * jnp.log(squares), 0).sum() + price * (steps != Kind.NONE).sum()
         kind = jnp.full_like(steps, Kind.STEP)
-        return Offers(cost[None], squares / freedom, jnp.where(is_observed[:, None], worth, 0), kind)
+        worth = jnp.where(is_observed[:, None], worth, 0)
+        return Offers(cost[None], squares / freedom, worth, kind, pulse_worth=jnp.zeros_like(worth))
 
     size = len(is_observed) - jnp.argmax(is_observed[::-1]).astype("int32")
     none = jnp.zeros_like(own_kinds[0, :, None])

@@ -10,7 +10,7 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.detection.smoother import Kind
+from jaxcp.detection.smoother import Kind, is_change
 from jaxcp.detection.stretches import best_of_each, earlier, later, running_sums
 
 MIN_SIZE = 3  # points in a segment
@@ -30,6 +30,7 @@ class Offers(NamedTuple):
     variance: Array  # [fits], or anything else that the next offers should know of the last whole fit
     worth: Array  # [n, fits]; a change pays where this is positive
     kind: Array
+    pulse_worth: Array
 
 
 class Found(NamedTuple):
@@ -75,11 +76,7 @@ def search(
         with_grid = jnp.where(is_on_grid, Kind.STEP, held)
 
         offers = make_offers(with_grid, progress.variance * jnp.where(is_seeded, caution, 1))
-        worth = jnp.where(has_room(jnp.zeros_like(held, bool), size), offers.worth, 0)
-        # What only leans on a peak that has no room is a sign that a held change must move.
-        is_peak = (worth >= earlier(worth)) & (worth >= later(worth))
-        worth = jnp.where(is_peak & has_room(held != Kind.NONE, size), worth, 0)
-        is_added = best_of_each(worth, with_grid != Kind.NONE)
+        added = _additions(offers, held, with_grid, size)
 
         fall = jnp.where(is_whole, progress.best.cost - offers.cost, 0)
         best = Found(
@@ -89,7 +86,7 @@ def search(
         is_in_race = (fall > _LEAST_PROGRESS) & (best.cost - _HOPE * fall < best.cost.min())
         return _Progress(
             progress.move + 1,
-            jnp.where(is_added, offers.kind, held),
+            jnp.maximum(added, held),
             jnp.where(is_whole & (grid >= 0), offers.variance, progress.variance),
             best,
             ~is_whole | (grid < 0) | is_in_race.any(),
@@ -105,10 +102,24 @@ def search(
     return lax.while_loop(goes_on, move, start).best
 
 
-def has_room(is_change: Array, size: Array) -> Array:
+def _additions(offers: Offers, held: Array, with_grid: Array, size: Array) -> Array:
+    """The best offer between each two that are held."""
+    is_free = has_room(held != Kind.NONE, size)
+    worth = jnp.where(has_room(jnp.zeros_like(is_free), size), offers.worth, 0)
+    # What only leans on a peak that has no room is a sign that a held change must move.
+    is_peak = (worth >= earlier(worth)) & (worth >= later(worth))
+    worth = jnp.where(is_peak & is_free, worth, 0)
+    # A missing step shows on both sides of a pulse, so only changes set the offers of changes apart.
+    worth = jnp.where(best_of_each(worth, is_change(with_grid)), worth, 0)
+    pulse_worth = jnp.where(is_free, offers.pulse_worth, 0)
+    is_added = best_of_each(jnp.maximum(worth, pulse_worth), with_grid != Kind.NONE)
+    return jnp.where(is_added, jnp.where(worth > pulse_worth, offers.kind, Kind.PULSE), Kind.NONE)
+
+
+def has_room(is_taken: Array, size: Array) -> Array:
     """Where a further change would leave no segment too short."""
-    time = jnp.arange(len(is_change), dtype="int32")[:, None]
-    is_near = is_change
+    time = jnp.arange(len(is_taken), dtype="int32")[:, None]
+    is_near = is_taken
     for distance in range(1, MIN_SIZE):
-        is_near |= earlier(is_change, distance) | later(is_change, distance)
+        is_near |= earlier(is_taken, distance) | later(is_taken, distance)
     return ~is_near & (time >= MIN_SIZE) & (time <= size - MIN_SIZE)

@@ -63,6 +63,7 @@ def fit_seasons(z: Array, time: Array, size: Array, periods: Periods) -> Seasons
         else:
             period = periods.given[count]
 
+        @jax.jit  # under `vmap` inside `shard_map`, `cond` fails on a bare branch's constants
         def with_period() -> Seasons:
             shape, num_parameters = _mean_shape(rest, time, size, period)
             known = seasons.periods.at[count].set(period)

@@ -12,7 +12,8 @@ from jaxcp.detection.stretches import best_of_each, earlier, later, running
 _HALF_WIDTH = 3  # a spike spoils three neighbouring roughnesses, and their median must survive it
 _CAP = 4  # times that median
 _SD_OF_MEAN_SIZE = 1.3  # √(π / 2) for Gaussian noise, and a little for the cap
-_MIN_SIZE = 6
+_MIN_SIZE = 7
+_FEW_POINTS = 10  # the sd of so many is doubled, as it may well have been picked for being low
 _DEPENDENCE = 2.0  # neighbours share points, which multiplies the variance of their mean
 _LEAST_DISPERSION = 0.5  # the squared coefficient of variation of a Gaussian's size is 0.57
 _PENALTY_OFFSET = 2.0  # over 2 log n
@@ -66,7 +67,12 @@ def find_spread(sizes: Array, size: Array, least_sd: Array) -> Spread:
         gain = (cost(before + onwards) - cost(before) - cost(onwards)) / (_DEPENDENCE * dispersion)
         has_room = (jnp.minimum(before[:, 0], onwards[:, 0]) >= _MIN_SIZE) & (index < size)
         is_new = best_of_each(jnp.where(has_room & (round_number < _MOST_ROUNDS), gain - penalty, 0), starts)
-        return round_number + 1, starts | is_new, is_new.any(), total / count
+        return (
+            round_number + 1,
+            starts | is_new,
+            is_new.any(),
+            total / count * (1 + _FEW_POINTS * (1 / count - 1 / size)),
+        )
 
     start = jnp.zeros_like(size), index == size, size > 0, sizes
     _, starts, _, mean_size = lax.while_loop(lambda state: state[2], split, start)

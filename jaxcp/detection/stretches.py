@@ -8,6 +8,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from jaxcp.backend.loops import Carry, Output, Step, elementwise_scan, loop_nest
+from jaxcp.base.arrays import varying_like
 
 
 def scan(
@@ -39,7 +40,7 @@ def running(
         so_far = jnp.where(restart, value, combine(so_far, value))
         return so_far, so_far
 
-    return scan(step, values[0], (values, restarts), reverse=reverse)
+    return scan(step, varying_like(starts, values[0]), (values, restarts), reverse=reverse)
 
 
 def first_of_stretch(values: Array, starts: Array) -> Array:

@@ -19,9 +19,9 @@ _MOST_SHARE_OF_WINDOW = 5  # one side of it is at most the series' length over t
 _CHANCE_OF_A_CLUSTER = 0.03  # that outliers are the majority in some window
 _ECHO_OFFSETS = -3, 2, 10  # the medians before a shock, just after it, and once it has died away
 _ECHO = 3  # how far a shock may stand above the median just after it
-_MOST_MOVE = 6  # times the mean move
-_TAILS_OF_STEPS = 12  # over the length; what a real step adds to the weight of the tails
-_SKEWNESS_OF_TAILS = 5
+_MOST_MOVE = 3.5  # times the mean move
+_TAILS_OF_STEPS = 4  # over the length; what a real step adds to the weight of the tails
+_SKEWNESS_OF_TAILS = 10
 _SKEWNESS_BY_CHANCE = 4  # over the root of the length
 
 

@@ -7,12 +7,14 @@ import numpy as np
 
 from jaxcp.base.tables import Cell, Row, format_cell
 from jaxcp.detection import columns
-from jaxcp.detection.columns import Noise, Period
-from jaxcp.detection.deciding import CHANNEL_FIELDS, Changes, Verdict
+from jaxcp.detection.columns import HostChanges, Noise, Period
+from jaxcp.detection.deciding import CHANNEL_FIELDS, Verdict
 from jaxcp.facade.detection import inputs
 from jaxcp.facade.detection.inputs import TOO_FEW_READINGS, ExclusionKind, Table
 from jaxcp.facade.detection.report import DetectReport
 from jaxcp.facade.frames import Column, TableLike, listed
+
+_FLAT = 3  # an incident whose peak is within this many noise sds of its mean has that mean as its depth
 
 
 def detect(
@@ -59,8 +61,8 @@ def detect(
     )
 
 
-def _report(table: Table, found: Changes, alpha: float) -> DetectReport:
-    verdict, reason = Verdict(found.verdict).name.lower().replace("_", " "), _doubt(table, found)
+def _report(table: Table, found: HostChanges, alpha: float) -> DetectReport:
+    verdict, reason = Verdict(int(found.verdict)).name.lower().replace("_", " "), _doubt(table, found)
     changepoints = np.flatnonzero(found.is_change).tolist()
     if found.has_slope.any():
         model = "lines" if changepoints else "trend"
@@ -106,7 +108,7 @@ def _by_column(table: Table, **fields: np.ndarray) -> Row:
     return {name: entry(values) for name, values in fields.items()}
 
 
-def _changes_and_segments(table: Table, found: Changes, changepoints: list[int]) -> Row:
+def _changes_and_segments(table: Table, found: HostChanges, changepoints: list[int]) -> Row:
     edges = [0, *changepoints, table.num_rows]
     time = table.clock.time / np.median(np.diff(np.unique(table.clock.time)))
     means, slopes, ends = np.array(
@@ -147,7 +149,7 @@ def _outline(fitted: np.ndarray, time: np.ndarray) -> tuple[float, float, float]
     return level.mean(), (level[-1] - level[0]) / ((time[-1] - time[0]) or 1), level[-1]
 
 
-def _incidents(table: Table, found: Changes) -> list[Row]:
+def _incidents(table: Table, found: HostChanges) -> list[Row]:
     """Runs of rows in which any column is away from its level. Missing rows do not end one."""
     rows = np.flatnonzero((found.fitted == found.fitted).any(0))
     is_away = (found.incident == found.incident).any(0)[rows]
@@ -156,7 +158,9 @@ def _incidents(table: Table, found: Changes) -> list[Row]:
         start, stop = int(rows[first]), int(rows[after] if after < len(rows) else table.num_rows)
         away = found.incident[:, start:stop]
         count = (away == away).sum(1).clip(1)
-        size = np.nansum(away, 1) / count
+        mean = np.nansum(away, 1) / count
+        peak = np.take_along_axis(away, np.nan_to_num(abs(away)).argmax(1, keepdims=True), 1)[:, 0]
+        size = np.where(abs(peak - mean) > np.maximum(_FLAT * found.sd, abs(mean) / 2), peak, mean)
         level_left = np.nansum(table.values_between(start, stop) - away, 1) / count
         incidents.append(
             {"start": start, "stop": stop, "label": table.label(start), "last": table.label(stop - 1)}
@@ -165,7 +169,7 @@ def _incidents(table: Table, found: Changes) -> list[Row]:
     return incidents
 
 
-def _doubt(table: Table, found: Changes) -> str:
+def _doubt(table: Table, found: HostChanges) -> str:
     """Why finding nothing does not show that nothing changed."""
     if found.verdict not in (Verdict.NO_CHANGE, Verdict.INCONCLUSIVE):
         return ""

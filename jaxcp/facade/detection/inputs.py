@@ -2,7 +2,7 @@
 
 import enum
 from collections.abc import Hashable, Iterable, Mapping
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 
@@ -115,7 +115,7 @@ def read(
         frames.check_names([weights], columns)
         weights = columns.pop(weights)
     lengths = {len(column) for column in columns.values()}
-    lengths |= {len(column) for column in (times, weights) if column is not None}
+    lengths |= {len(cast(Column, column)) for column in (times, weights) if column is not None}
     if len(lengths) > 1:
         raise ValueError(f"{name} must have columns, times and weights of one length")
     if times is not None and (time is not None or _holds_dates(times)):

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from jaxcp.base.tables import Cell, Row, format_cell
-from jaxcp.detection.deciding import SMALLEST_P_VALUE, Changes
+from jaxcp.detection.columns import HostChanges
+from jaxcp.detection.deciding import SMALLEST_P_VALUE
 from jaxcp.facade.detection.inputs import Table
 from jaxcp.facade.frames import listed
 from jaxcp.facade.report import Report
@@ -45,8 +46,8 @@ class DetectReport(Report):
     segments: list[Row] = dataclasses.field(default_factory=list)
     """Each one's `start` and `stop` rows, `mean` without the season, and `slope` for each usual step of time."""
     incidents: list[Row] = dataclasses.field(default_factory=list)
-    """Stretches that leave the level and return: `start` and `stop` rows, `label` and `last` label, the mean
-    distance as `size`, and `relative_size`. An abrupt one's edges are also among the changes."""
+    """Stretches that leave the level and return: `start` and `stop` rows, `label` and `last` label, the depth
+    as `size` (its mean if it is flat, else its peak), and `relative_size`. An abrupt one's edges are also among the changes."""
     spread_changes: list[int] = dataclasses.field(default_factory=list)
     """The rows at which the size of the noise changes."""
     periods: list[float] = dataclasses.field(default_factory=list)
@@ -70,7 +71,7 @@ class DetectReport(Report):
     alpha: float
 
     _data: Table = dataclasses.field(compare=False)
-    _found: Changes | None = dataclasses.field(default=None, compare=False)
+    _found: HostChanges | None = dataclasses.field(default=None, compare=False)
 
     def _summary(self) -> str:
         lines = [self._headline(), *filter(None, [self.reason])]

@@ -15,8 +15,8 @@ from jaxcp.base.columns import standardise
 from jaxcp.base.tables import Row, format_cell, format_table
 from jaxcp.detection import columns
 from jaxcp.detection.adjustment import CONTROLS, Control, adjust_p_values
-from jaxcp.detection.columns import Noise, Period
-from jaxcp.detection.deciding import Changes, Verdict
+from jaxcp.detection.columns import HostChanges, Noise, Period
+from jaxcp.detection.deciding import Verdict
 from jaxcp.facade.detection import inputs
 from jaxcp.facade.frames import Column, TableLike, listed
 from jaxcp.facade.report import Report
@@ -158,7 +158,7 @@ def screen(
         total=len(names), unit="column", disable=is_hidden, delay=_SECONDS_BEFORE_A_BAR, leave=False
     ) as bar:
 
-        def read(index: int, found: Changes) -> None:
+        def read(index: int, found: HostChanges) -> None:
             bar.update()
             if found.valid:
                 rows.append({"column": names[index]} | _findings(found, data))
@@ -175,7 +175,9 @@ def screen(
     groups = _near_copies(values)
     group_sizes = np.bincount(groups)[groups]
     counts_as = (1 + np.log(group_sizes)) / group_sizes  # near-copies are not quite one test
-    adjusted = adjust_p_values([row["p_value"] for row in rows], control=control, counts_as=counts_as)
+    adjusted = adjust_p_values(
+        np.array([row["p_value"] for row in rows]), control=control, counts_as=counts_as
+    )
     for row, column, group, adjusted_p_value in zip(rows, values, groups.tolist(), adjusted.tolist()):
         if adjusted_p_value > alpha:
             row |= _NOTHING | {"changepoints": []}
@@ -189,11 +191,11 @@ def _rounded(p_value: float) -> str:
     return f"≤ {_LEAST_SHOWN}" if p_value <= _LEAST_SHOWN else f"{p_value:.3f}"
 
 
-def _findings(found: Changes, data: inputs.Table) -> Row:
+def _findings(found: HostChanges, data: inputs.Table) -> Row:
     changepoints = np.flatnonzero(found.is_change)
     row = _NOTHING | {"p_value": float(found.p_value), "changepoints": changepoints.tolist()}
     if found.verdict in (Verdict.CHANGE, Verdict.TREND, Verdict.DRIFT):
-        row["verdict"] = Verdict(found.verdict).name.lower()
+        row["verdict"] = Verdict(int(found.verdict)).name.lower()
     if not len(changepoints):
         return row
     sizes, widths = found.size[changepoints], (found.size_high - found.size_low)[changepoints]

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Hashable
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
     from jaxcp.bayes.filtering import Bocd
-    from jaxcp.detection.deciding import Changes
+    from jaxcp.detection.columns import HostChanges
     from jaxcp.facade.detection.inputs import Table
     from jaxcp.facade.detection.report import DetectReport
     from jaxcp.facade.detection.screen import ScreenReport
@@ -75,7 +75,12 @@ def _mark_changes(axes: "Axes", times: np.ndarray, report: "DetectReport", name:
 
 
 def _draw_column(
-    axes: "Axes", times: np.ndarray, values: np.ndarray, report: "DetectReport", found: "Changes", index: int
+    axes: "Axes",
+    times: np.ndarray,
+    values: np.ndarray,
+    report: "DetectReport",
+    found: "HostChanges",
+    index: int,
 ) -> None:
     fitted, season, incident = found.fitted[index], found.season[index], found.incident[index]
     _draw_values(
@@ -102,7 +107,9 @@ def _draw_column(
         axes.plot(times[is_spike], values[is_spike], "x", color="black", markersize=4, label="spike")
 
 
-def draw_detection(figure: "Figure", report: "DetectReport", table: "Table", found: "Changes | None") -> None:
+def draw_detection(
+    figure: "Figure", report: "DetectReport", table: "Table", found: "HostChanges | None"
+) -> None:
     """Each column with its level, season and incidents; each change with the interval for its location."""
     names = report.columns[:_MOST_PANELS]
     panels = _panels(figure, max(len(names), 1))
@@ -111,14 +118,15 @@ def draw_detection(figure: "Figure", report: "DetectReport", table: "Table", fou
     panels[0].set_title(label(title, _TITLE_WIDTH))
     if found is None:
         return
-    handles = {}
+    handles: dict[str, Any] = {}
     for index, (axes, name) in enumerate(zip(panels, names)):
         values = table.columns[name]
         _draw_column(axes, _positions(axes, table, len(values)), values, report, found, index)
         axes.set_ylabel(label(name, 40 if len(names) == 1 else 16))
         axes.label_outer()
         handles |= {text: handle for handle, text in zip(*axes.get_legend_handles_labels())}
-    figure.legend(list(handles.values()), list(handles), loc="outside lower center", ncols=len(handles))
+    below: Any = "outside lower center"  # Matplotlib's types lack it
+    figure.legend(list(handles.values()), list(handles), loc=below, ncols=len(handles))
 
 
 def draw_screen(figure: "Figure", report: "ScreenReport", table: "Table") -> None:

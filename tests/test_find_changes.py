@@ -1,0 +1,89 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+import scipy.stats
+
+import jaxcp
+from jaxcp.detection.smoother import Kind, Points, smooth
+from tests.detect_cases import CASES, find_all, has_moved, share_right
+from tests.helpers import KEY
+from tests.null_series import NOISES
+
+
+@pytest.mark.parametrize(("phi", "white"), [(0.0, 1.0), (0.6, 0.0), (0.8, 0.5), (1.0, 2.0)])
+def test_the_smoother_equals_generalised_least_squares(phi, white):
+    rng, n = np.random.default_rng(0), 30
+    elapsed, y, variance = rng.integers(1, 4, n), rng.normal(size=n), rng.uniform(0.5, 2, n)
+    time, index, decay = elapsed.cumsum(), np.arange(n), phi**elapsed
+    echoes = np.tril(phi ** abs(time[:, None] - time))
+    whiten = np.linalg.inv(np.linalg.cholesky(echoes * variance @ echoes.T + white * np.diag(variance)))
+
+    def step(at):
+        return index >= at
+
+    def bend(at):
+        return (time - time[at - 1]).clip(0)
+
+    def squares(*more):
+        design = whiten @ np.column_stack([np.ones(n), time, step(8), bend(15), step(22), bend(23), *more])
+        return np.sum((whiten @ y - design @ np.linalg.lstsq(design, whiten @ y)[0]) ** 2)
+
+    kinds = np.zeros(n, "int32")
+    kinds[[8, 15, 22]] = Kind.STEP, Kind.BEND, Kind.BREAK
+    fields = y, index >= 0, 1.0 * elapsed, decay, variance, white * variance, 0 * y
+    fit = jax.jit(smooth)(Points(*(jnp.asarray(field)[:, None] for field in fields)), kinds[:, None], True)
+    assert fit.squares[0] == pytest.approx(squares(), rel=1e-4)
+    for at in (4, 12, 19, 26):
+        added = [step(at)], [bend(at)], [step(at), bend(at + 1)], [echoes[:, at]]
+        gains = fit.step_gain, fit.bend_gain, fit.break_gain, fit.pulse_gain
+        expected = [squares() - squares(*more) for more in added]
+        np.testing.assert_allclose([gain[at, 0] for gain in gains], expected, rtol=5e-3, atol=2e-3)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", CASES)
+def test_misleading_series(name):
+    count, least = 60, CASES[name].least
+    assert share_right(CASES[name], count, seed=0) >= least - 2 * np.sqrt(least * (1 - least) / count)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("n", [30, 100])
+def test_false_alarms(n):
+    """benchmarks/detection.py measures more series, and longer ones."""
+    for name, (promise, draw) in NOISES.items():
+        if promise:
+            assert has_moved(find_all(draw(np.random.default_rng(0), (200, n)))).mean() <= promise + 0.025, (
+                name
+            )
+
+
+def test_adjusted_p_values():
+    p = np.random.default_rng(0).random((3, 9)) ** 4
+    holm = [[min(1, max((row >= q).sum() * q for q in row if q <= own)) for own in row] for row in p]
+    gapped = np.insert(p, 2, np.nan, 1)
+    for control, expected in (
+        ("family-wise", holm),
+        ("false-discovery", scipy.stats.false_discovery_control(p, axis=1)),
+    ):
+        got = jaxcp.adjust_p_values(gapped, control=control)
+        np.testing.assert_allclose(got, np.insert(expected, 2, np.nan, 1), rtol=1e-5)
+    assert jaxcp.adjust_p_values([0.01, 0.01, 0.5], counts_as=[0.5, 0.5, 1])[0] == pytest.approx(0.02)
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"period": 1}, "period must be at least 2"),
+        ({"period": "weekly"}, "period"),
+        ({"time": np.arange(20)[::-1]}, "time must not decrease"),
+        ({"time": np.arange(19)}, "one value for each point"),
+        ({"noise": "white"}, "noise"),
+        ({"channels": True}, "channels"),
+        ({"weights": -np.ones(20)}, "weights"),
+    ],
+)
+def test_wrong_options_are_named(options, message):
+    with pytest.raises(ValueError, match=message):
+        jaxcp.find_changes(KEY, np.arange(20.0), **options)

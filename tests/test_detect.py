@@ -156,7 +156,7 @@ def test_a_bend_is_described_by_its_slopes():
 def test_real_series(data, nile):
     assert detect(pd.Series(nile, range(1871, 1971))).labels == [1899]
     assert detect(pd.read_csv(data / "indpensim/batch_end.csv").X_offline).changepoints == [90]
-    assert (tcpd_scores(data) > (0.66, 0.75)).all()
+    assert (tcpd_scores(data) > (0.67, 0.75)).all()
     assert skab_f1(data) > 0.45
     alert = detect(pd.read_csv(data / "perf/mozilla_runs4.csv"), time="time")
     assert 1364922838 in alert.labels
@@ -192,9 +192,8 @@ def test_seasons_incidents_and_weights_are_reported(tmp_path):
     sales = pd.Series(100 - 15 * (days.dayofweek > 4) + steps(3, [60, 10, 70, 60], [0, -20, 0, 10]), days)
     report = detect(sales)
     assert (report.periods, report.season, report.changepoints) == ([7], "added", [60, 70, 140])
-    assert [(each["start"], each["stop"], round(each["size"])) for each in report.incidents] == [
-        (60, 70, -20)
-    ]
+    (dip,) = report.incidents
+    assert (dip["start"], dip["stop"], dip["size"]) == (60, 70, pytest.approx(-20, abs=1))
     assert report.changes[-1]["relative_size"] == pytest.approx(10 / (100 - 30 / 7), abs=0.005)
     assert "1 change, and 1 incident (p ≤ 1e-12)" in str(report)
     legend = [text.get_text() for text in report.plot(tmp_path / "plot.png").legends[0].get_texts()]

@@ -25,7 +25,6 @@ Result = TypeVar("Result")
 SMALLEST_P_VALUE = 1e-12
 _LOCATION_DROP = 8.5  # 7.35 gives 95% for a known noise (Siegmund, 1988); the rest allows for estimating it
 _JUST_ABOVE = 1.001
-_MOST_MISSABLE_SHARE = 0.95  # of a series' range
 _CHANCE_OF_NAMING_FALSELY = 0.05
 
 
@@ -110,12 +109,12 @@ def decide(series: Series, periods: Periods | None, alpha: Array, is_independent
 
     price = step_price(channels.series.size.max(), own_alpha, is_independent)
     is_given = series.values == series.values
-    found, missable_share = _each(lambda own: describe(*own, shared.is_change, price), (channels, is_given))
+    found, are_blind = _each(lambda own: describe(*own, shared.is_change, price), (channels, is_given))
     found = jax.tree.map(lambda field: _blanked(field, valid), found)
 
     # Slight bends and a slope are a curve, which is no steady trend.
     is_trend = has_slope & ~channels.has_slight_changes
-    is_blind = (~valid | (missable_share > _MOST_MISSABLE_SHARE)).all()
+    is_blind = (~valid | are_blind).all()
     verdict = jnp.select(
         [
             ~valid.any(),

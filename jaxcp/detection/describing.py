@@ -16,6 +16,8 @@ _NORMAL_95, _NORMAL_80 = 1.96, 0.84  # two-sided, and one-sided
 _SMALL_SAMPLE_WIDENING = 3  # over the root of the degrees of freedom, since the noise is estimated too
 _HIGHEST_WIDENING_PHI = 0.9
 _SD_OF_MEAN_SIZE = 1.25
+_MOST_MISSABLE_SHARE = 0.95  # of a series' range
+_FEWEST_INDEPENDENT = 1.5  # points that the series must be worth
 _STANDS_OUT = 4  # sds from the level
 _BASELINE_WINDOWS = 6  # in a series; an incident is a departure from a drift's mean over one of them
 
@@ -40,7 +42,7 @@ class Description(NamedTuple):
 
 
 def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) -> tuple[Description, Array]:
-    """The description, and the share of the series' range that a missed step could have.
+    """The description, and whether the series is too short or too smooth to show that nothing changed.
 
     `is_change` marks the rows of the changes that are reported, each of which had to gain `price`.
     """
@@ -65,6 +67,8 @@ def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) 
     least_z_score = jnp.sqrt(freedom * jnp.expm1(price / freedom)) + _NORMAL_80
     missable = least_z_score * _standard_error(channel, jnp.where(is_inside, fit.information, 0).max())
     incident = _incident(channel, fitted, jump)
+    # A drift may follow every point, and leave no residuals to measure.
+    noise = jnp.where(channel.choice.noise.phi == 1, series.sd * scale.slope(level), adjusted - fitted)
     last = series.size - 1
     stands_out = abs(series.adjusted - level)[last] > _STANDS_OUT * residual_sd[last]
 
@@ -88,10 +92,12 @@ def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) 
         periods=series.seasons.periods,
         is_multiplied=scale.ratio_base > 0,
         phi=phi,
-        sd=scale.unit * jnp.sqrt(mean_where(((adjusted - fitted) / scale.unit) ** 2, is_plain)),
+        sd=scale.unit * jnp.sqrt(mean_where((noise / scale.unit) ** 2, is_plain)),
         missable_size=missable * mean_where(scale.slope(level), is_inside),
     )
-    return description, missable / jnp.ptp(jnp.where(is_inside, series.calm, series.calm[0]))
+    extent = jnp.ptp(jnp.where(is_inside, series.calm, series.calm[0]))
+    num_independent = series.size * (1 - phi) / (1 + phi)
+    return description, (missable > _MOST_MISSABLE_SHARE * extent) | (num_independent < _FEWEST_INDEPENDENT)
 
 
 def _fitted(channel: Channel, adjusted: Array, is_plain: Array) -> Array:
@@ -136,5 +142,6 @@ def _incident(channel: Channel, fitted: Array, jump: Array) -> Array:
     baseline = jnp.where(channel.wanders, wandering, level)
     away = incidents.between_steps(jump, series.size)
     is_away = (away != 0) | incidents.in_excursion(_standardised(channel, baseline)[0], series.size)
-    left = fitted + series.scale.undo(baseline - away) - series.scale.undo(level)
-    return jnp.where(is_away, series.scale.undo(series.calm) - left, jnp.nan)
+    undo, season = series.scale.undo, series.seasons.values
+    expected = undo(baseline - away + season) + fitted - undo(level)
+    return jnp.where(is_away, undo(series.calm + season) - expected, jnp.nan)

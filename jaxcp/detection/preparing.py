@@ -9,7 +9,7 @@ from jax import Array, lax
 from jaxcp import scales
 from jaxcp.base.gaps import Gaps
 from jaxcp.detection import usable
-from jaxcp.detection.medians import typical_size
+from jaxcp.detection.medians import mean_where, typical_size
 from jaxcp.detection.scaling import LOG_EVIDENCE, Scale
 from jaxcp.detection.seasons import Periods, Seasons, fit_seasons
 from jaxcp.detection.spread import find_spread, roughness
@@ -139,7 +139,11 @@ def _scale_and_seasons(readings: Readings, periods: Periods | None, steps: Array
 
     start = jnp.zeros_like(plain.unit), plain, Seasons.none(values, periods)
     _, scale, seasons = lax.fori_loop(0, 1 + may_take_logs.astype("int32"), attempt, start)
-    return scale, seasons
+    # A multiplied season's factors must average 1, so that the level is the series' mean.
+    log_mean = jnp.log(mean_where(jnp.exp(scale.log_ratio(seasons.values)), is_inside))
+    return scale, seasons._replace(
+        values=seasons.values - log_mean * scale.ratio_base / scale.unit * is_inside
+    )
 
 
 def _in_steps_of(scale: Scale, steps: Array) -> Array:

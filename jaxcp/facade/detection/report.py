@@ -21,7 +21,7 @@ _MOST_SHOWN = 20
 _MOST_COLUMNS_SHOWN = 6
 _LINE_WIDTH = 100
 _SAME_SLOPE = 0.05  # a smaller relative change of slope is not worth a mention
-_TITLES = {"trend": "a steady trend", "drift": "a drift with no abrupt change"}
+_TITLES = {"trend": "a trend", "drift": "a drift with no abrupt change"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
@@ -46,8 +46,8 @@ class DetectReport(Report):
     segments: list[Row] = dataclasses.field(default_factory=list)
     """Each one's `start` and `stop` rows, `mean` without the season, and `slope` for each usual step of time."""
     incidents: list[Row] = dataclasses.field(default_factory=list)
-    """Stretches that leave the level and return: `start` and `stop` rows, `label` and `last` label, the depth
-    as `size` (its mean if it is flat, else its peak), and `relative_size`. An abrupt one's edges are also among the changes."""
+    """Stretches that leave the level and return: `start` and `stop` rows, `label` and `last` label, `size` (the
+    mean depth if it is flat, else the peak) and `relative_size`. An abrupt one's edges are also changes."""
     spread_changes: list[int] = dataclasses.field(default_factory=list)
     """The rows at which the size of the noise changes."""
     periods: list[float] = dataclasses.field(default_factory=list)
@@ -106,13 +106,15 @@ class DetectReport(Report):
 
     def _events(self) -> list[str]:
         lines, lasting = [], self._lasting_changes()
+        by_name = {name: name in self.drifting for name in self.columns}
+        drifts = {"drifts": by_name if len(by_name) > 1 else bool(self.drifting)}
         for number in lasting[:_MOST_SHOWN]:
             change = self.changes[number]
             when, earliest, latest = (format_cell(change[field]) for field in ("label", "earliest", "latest"))
             interval = f" (95% interval: {earliest} to {latest})" if earliest != latest else ""
             lines.append(f"  At {when}{interval}:")
             lines += self._by_column(
-                _move, change, *self.segments[number : number + 2], names=change["moved"]
+                _move, change | drifts, *self.segments[number : number + 2], names=change["moved"]
             )
         if len(lasting) > _MOST_SHOWN:
             lines.append(f"  … and {len(lasting) - _MOST_SHOWN:,} more changes.")
@@ -215,7 +217,7 @@ def _move(change: Row, before: Row, after: Row) -> str:
     if low <= 0:
         return bend
     is_same_slope = abs(change["slope_change"]) < _SAME_SLOPE * abs(before["slope"])
-    return moved if is_same_slope else f"{bend}, and {moved}"
+    return moved if is_same_slope or change["drifts"] else f"{bend}, and {moved}"
 
 
 def _departure(incident: Row) -> str:

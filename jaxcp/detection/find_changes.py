@@ -7,10 +7,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from jaxtyping import ArrayLike, Float
+from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxcp.backend.batching import map_series, on_flat_batch
-from jaxcp.backend.compiling import program
+from jaxcp.backend.compiling import run_sprawling
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks, precision
@@ -77,7 +77,13 @@ def find_changes(
     periods = _as_periods(period, likely_periods, may_be_any=not is_independent)
     arrays = values, _in_usual_steps(time, values.shape), checks.as_weights(weights, values.shape)
     offset = np.zeros(values.shape[:-1], values.dtype) if level is None else level.astype(values.dtype)
-    find = partial(_find_changes, periods=periods, is_independent=is_independent, has_channels=channels)
+
+    def find(*arguments: PyTree) -> Changes:
+        static = {"is_independent": is_independent, "has_channels": channels}
+        return run_sprawling(
+            _find_changes, *arguments, periods, num_points=_VALUES_A_POINT * values.size, **static
+        )
+
     work = Work(
         ("find_changes", noise, channels, jax.tree.structure(periods)), lambda n: _STEPS_A_POINT, TIMED_FIELDS
     )
@@ -129,7 +135,6 @@ def _in_usual_steps(time: object, shape: tuple[int, ...]) -> Array | None:
     return checks.as_floats((times - first) / usual, "time")
 
 
-@partial(program, static=("is_independent", "has_channels"))
 def _find_changes(
     arrays: tuple[Array, Array | None, Array | None],
     offset: Array,

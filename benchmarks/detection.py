@@ -11,7 +11,7 @@ from jaxcp import Verdict
 from tests.detect_cases import CASES, after, find_all, has_moved, share_right, skab_f1, tcpd_scores
 from tests.null_series import NOISES
 
-SEED = 2027  # no constant was chosen on these draws
+SEED = 2027  # the constants were chosen on other draws
 
 
 def rows(_):

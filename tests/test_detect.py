@@ -189,7 +189,7 @@ def test_real_seasons_and_incidents(data):
 
 def test_seasons_incidents_and_weights_are_reported(tmp_path):
     days = pd.date_range("2024-01-01", periods=200)
-    sales = pd.Series(100 - 15 * (days.dayofweek > 4) + steps(3, [60, 10, 70, 60], [0, -20, 0, 10]), days)
+    sales = pd.Series(100 - 15 * (days.day_of_week > 4) + steps(3, [60, 10, 70, 60], [0, -20, 0, 10]), days)
     report = detect(sales)
     assert (report.periods, report.season, report.changepoints) == ([7], "added", [60, 70, 140])
     (dip,) = report.incidents

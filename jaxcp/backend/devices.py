@@ -43,8 +43,8 @@ _THREAD_SETTINGS: tuple[Any, ...] = (
 @contextlib.contextmanager
 def device_for(num_values: int) -> Iterator[None]:
     """Make the CPU the default device for a small job, unless the user has chosen one."""
-    is_free_to_move = jax.default_device.value is None and jax.default_backend() != "cpu"
-    if is_free_to_move and num_values <= _SMALL_JOB and "cpu" in backends():
+    has_choice = "cpu" in backends() and len(backends()) > 1
+    if has_choice and num_values <= _SMALL_JOB and jax.default_device.value is None:
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
             yield
     else:

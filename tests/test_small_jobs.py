@@ -17,7 +17,7 @@ HOST = jax.devices()[-1]
 def gpu_machine(monkeypatch):
     """The first device stands for a GPU, and the last for the CPU."""
     local_devices = jax.local_devices
-    monkeypatch.setattr(devices, "backends", lambda: {"cpu": None, "cuda": None})
+    monkeypatch.setattr("jaxcp.backend.devices.backends", lambda: {"cpu": None, "cuda": None})
     monkeypatch.setattr(jax, "local_devices", lambda backend=None: [HOST] if backend else local_devices())
 
 

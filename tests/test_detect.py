@@ -46,12 +46,16 @@ def test_unit_offset_and_missing_values():
         STEP * 0.01,
         STEP * 100,
         STEP + 1e9,
+        STEP * 1e-50,
+        STEP * 1e50,
+        np.where(np.arange(200) == 20, 1e300, STEP),
         gapped,
         pd.DataFrame({"y": gapped}),
         pl.Series(gapped),
         list(STEP),
     ):
         assert detect(data).changepoints == [100]
+    assert detect(STEP * 1e50).changes[0]["size"] == pytest.approx(5e50, rel=0.1)
     with no_compiling():
         assert [detect(STEP[:n]).changepoints for n in (150, 177, 199)] == [[100]] * 3
 

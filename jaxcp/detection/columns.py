@@ -19,6 +19,9 @@ _LONG_SERIES = 2**12
 _MANY_SERIES = 256
 _SERIES_A_CALL = 64
 _LEADING_BITS = 4  # of a large problem's length are kept, so padding adds at most an eighth
+_PLAIN_EXPONENT = 40
+_LARGEST = 1e37  # a larger value, which float32 might not hold, is a fill value all the same
+_FIELDS_WITH_UNITS = "fitted", "season", "size", "size_low", "size_high", "incident", "sd", "missable_size"
 _ALPHA = checks.Rule("from 0.0001 to 0.5", lambda x: (x >= 1e-4) & (x <= 0.5))
 
 Period = Literal["auto"] | float | Sequence[float] | None
@@ -83,9 +86,23 @@ def _find(columns: np.ndarray, question: Question, *, is_joint: bool, is_large: 
         return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -n % step)], constant_values=np.nan)
 
     options = question._replace(time=padded(question.time), weights=padded(question.weights))._asdict()
+    units = _units(columns)
+    with np.errstate(over="ignore"):
+        scaled = np.clip(columns / units[:, None], -_LARGEST, _LARGEST)
     with device_for(columns.size):
-        found = jax.device_get(find_changes(jax.random.key(0), padded(columns), channels=is_joint, **options))
-    return found._replace(**{name: getattr(found, name)[..., :n] for name in TIMED_FIELDS})
+        found = jax.device_get(find_changes(jax.random.key(0), padded(scaled), channels=is_joint, **options))
+    found = found._replace(**{name: getattr(found, name)[..., :n] for name in TIMED_FIELDS})
+    if (units == 1).all():
+        return found
+    return found._replace(**{name: (getattr(found, name).T * units).T for name in _FIELDS_WITH_UNITS})
+
+
+def _units(columns: np.ndarray) -> np.ndarray:
+    """A power of two for each column whose usual size is near the ends of float32's range, and else 1."""
+    is_counted = np.isfinite(columns) & (columns != 0)
+    _, exponents = np.frexp(columns)
+    usual = np.ma.median(np.ma.masked_where(~is_counted, exponents), 1).filled(0).astype(int)
+    return np.ldexp(1.0, np.where(abs(usual) > _PLAIN_EXPONENT, usual - 1, 0))
 
 
 def _find_in_blocks(columns: np.ndarray, question: Question) -> HostChanges:

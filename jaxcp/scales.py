@@ -21,7 +21,7 @@ from jaxcp.base.arrays import at_least
 from jaxcp.base.gaps import pack_rows
 from jaxcp.base.precision import centred
 from jaxcp.base.special import ordered_bits
-from jaxcp.base.types import AnyArray, Number
+from jaxcp.base.types import Number
 
 MAD_TO_SD = 1.4826
 MEDIAN_WINDOW = 5
@@ -334,19 +334,18 @@ def quietest_variance(x: Array) -> Array:
     return jnp.min(jnp.where(is_whole & (squares > 0), squares, jnp.inf)) / (2 * _QUIET_MOVES)
 
 
-def running_medians(z: AnyArray) -> AnyArray:
-    """The median of each five neighbours along the first axis. It takes JAX's or NumPy's arrays."""
-    xp = z.__array_namespace__()
+def running_medians(z: Array) -> Array:
+    """The median of each five neighbours along the first axis."""
     a, b, c, d, e = (z[shift : len(z) - MEDIAN_WINDOW + 1 + shift] for shift in range(MEDIAN_WINDOW))
-    low, high = xp.maximum(xp.minimum(a, b), xp.minimum(c, d)), xp.minimum(xp.maximum(a, b), xp.maximum(c, d))
-    return xp.clip(e, xp.minimum(low, high), xp.maximum(low, high))
+    low = jnp.maximum(jnp.minimum(a, b), jnp.minimum(c, d))
+    high = jnp.minimum(jnp.maximum(a, b), jnp.maximum(c, d))
+    return jnp.clip(e, jnp.minimum(low, high), jnp.maximum(low, high))
 
 
-def nearest_medians(z: AnyArray, size: Array | int) -> AnyArray:
+def nearest_medians(z: Array, size: Array | int) -> Array:
     """For each of the first `size` points, the median of the five around it, or of the nearest five."""
-    xp = z.__array_namespace__()
-    last_window = xp.maximum(size - MEDIAN_WINDOW, 0)
-    return running_medians(z)[xp.clip(xp.arange(len(z)) - MEDIAN_WINDOW // 2, 0, last_window)]
+    last_window = jnp.maximum(size - MEDIAN_WINDOW, 0)
+    return running_medians(z)[jnp.clip(jnp.arange(len(z)) - MEDIAN_WINDOW // 2, 0, last_window)]
 
 
 class Noise(NamedTuple):

@@ -44,7 +44,7 @@ def clock_of(times: Column | None, num_rows: int) -> Clock:
     if steps.min() >= _SHORTEST_MONTH - _HOUR:
         months = np.round(numbers / (_YEAR / 12))
         return Clock(months, _in_steps([12], float(np.median(np.diff(months)))))
-    days = np.datetime64(dates[0], "D") + np.round(numbers / _DAY).astype(int)
+    days = np.datetime64(dates[0], "D") + np.round(numbers / _DAY).astype(int).astype("timedelta64[D]")
     if step == _DAY and num_rows >= _FEWEST_WORKING_DAYS and np.is_busday(days).all():
         return Clock(np.busday_count(days[0], days).astype(np.float64), (_WORKING_WEEK, _WORKING_YEAR))
     return Clock(numbers, _in_steps([_HOUR, _DAY, _WEEK, _YEAR], step))

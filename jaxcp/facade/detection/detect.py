@@ -11,7 +11,7 @@ from jaxcp.detection.columns import HostChanges, Noise, Period
 from jaxcp.detection.deciding import CHANNEL_FIELDS, Verdict
 from jaxcp.facade.detection import inputs
 from jaxcp.facade.detection.inputs import TOO_FEW_READINGS, ExclusionKind, Table
-from jaxcp.facade.detection.report import DetectReport
+from jaxcp.facade.detection.report import TOO_EARLY, DetectReport
 from jaxcp.facade.frames import Column, TableLike, listed
 
 _FLAT = 3  # an incident whose peak is within this many noise sds of its mean has that mean as its depth
@@ -110,7 +110,8 @@ def _by_column(table: Table, **fields: np.ndarray) -> Row:
 
 def _changes_and_segments(table: Table, found: HostChanges, changepoints: list[int]) -> Row:
     edges = [0, *changepoints, table.num_rows]
-    time = table.clock.time / np.median(np.diff(np.unique(table.clock.time)))
+    names, time = list(table.columns), table.clock.time
+    time = time / np.median(np.diff(np.unique(time)))
     means, slopes, ends = np.array(
         [
             [_outline(fitted[start:stop], time[start:stop]) for fitted in found.fitted]
@@ -135,7 +136,7 @@ def _changes_and_segments(table: Table, found: HostChanges, changepoints: list[i
             relative_size=inputs.relative(size, ends[number], found.sd),
             slope_change=slopes[number + 1] - slopes[number],
         )
-        moved = [list(table.columns)[column] for column in largest_first if found.moved[column, row]]
+        moved = [names[column] for column in largest_first if found.moved[column, row]]
         labels = {name: table.label(int(place)) for name, place in places.items()}
         changes.append({"location": row} | labels | sizes | {"moved": moved})
     return {"changes": changes, "segments": segments}
@@ -176,7 +177,7 @@ def _doubt(table: Table, found: HostChanges) -> str:
     if broken := [name for name, why in table.exclusions.items() if why.kind is ExclusionKind.INFINITE]:
         return f"The other columns show no change, but {listed(broken)} could not be judged."
     if found.is_too_early.any():
-        return "The last value stands out, but it is too early to tell a change from a spike."
+        return TOO_EARLY
     if found.verdict == Verdict.INCONCLUSIVE:
         return f"{table.num_rows} rows are too few, or too smooth: a step of most of their range could be missed."
     return ""

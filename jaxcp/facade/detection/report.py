@@ -17,6 +17,7 @@ from jaxcp.facade.report import Report
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
 
+TOO_EARLY = "The last value stands out, but it is too early to tell a change from a spike."
 _MOST_SHOWN = 20
 _MOST_COLUMNS_SHOWN = 6
 _LINE_WIDTH = 100
@@ -128,7 +129,7 @@ class DetectReport(Report):
         if self.verdict == "no change":
             lines += self._by_column(_blind_spot, {"size": self.missable_size})
         if self.is_too_early and not self.reason:
-            lines.append("The last value stands out, but it is too early to tell a change from a spike.")
+            lines.append(TOO_EARLY)
         return lines
 
     def _weight(self, incident: Row) -> float:

@@ -1,38 +1,53 @@
-"""The GPU targets, on inputs large enough to fill one: `python -m benchmarks gpu`."""
+"""Time each array function on a real GPU: `python -m benchmarks.gpu [CASE...]`."""
 
+import sys
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
 import jax
-import numpy as np
+import jax.numpy as jnp
 
-import jaxcp
-from benchmarks.functions import FUNCTIONS, noise
-from benchmarks.timing import duration, timed
+from benchmarks.gpu_cases import EXAMPLES, KEY, chosen, described
+from benchmarks.timing import timed
 
-# Without a GPU, small inputs only show that this file runs.
-SCALE = 1 if jax.default_backend() == "cpu" else 256
+SECONDS_A_CASE = 0.3
 
 
-def seconds(function, *inputs, device=None):
-    with jax.default_device(device):
-        return timed(partial(jax.jit(function), *jax.device_put(inputs, device)), 0.3).seconds
+def inputs_for(name, types):
+    """Unit noise, random trees or seeds, unless the case has an example of its own."""
+    if name in EXAMPLES:
+        return [jnp.asarray(EXAMPLES[name](types[0][0]))]
+
+    def draw(key, shape, dtype):
+        if dtype == "float32":
+            return jax.random.normal(key, shape)
+        return (
+            jax.random.bits(key, shape, dtype)
+            if dtype == "uint32"
+            else jax.random.bits(key, shape, dtype) % 3
+        )
+
+    return [
+        jax.jit(draw, static_argnums=(1, 2))(key, *each) for key, each in zip(jax.random.split(KEY), types)
+    ]
 
 
-def print_table():
-    y = np.tile(noise(2048, 1000), (SCALE, 1))
-    trees = np.tile(np.random.default_rng(0).integers(0, 3, (2, 2**16, 32), np.uint8), (1, SCALE, 1))
-    bandwidth = 2 * y.nbytes / seconds(lambda y: y + 1, y)
-    print(f"\n| work | result | target |\n| --- | --- | --- |\n| a copy | {bandwidth / 1e9:,.0f} GB/s | |")
-    for name, function, inputs in (
-        ("`best_split`", jaxcp.best_split, [y]),
-        ("`topology_hash_lanes`", jaxcp.topology_hash_lanes, list(trees)),
-    ):
-        share = sum(part.nbytes for part in inputs) / seconds(function, *inputs) / bandwidth
-        print(f"| {name} | {share:.0%} of that | 50% |", flush=True)
-    x = y[: 64 * SCALE]
-    print(f"| `bocd`, n = 1,000 | {x.size * 500 / seconds(jaxcp.bocd, x):.2g} cells/s | 1e+11 |")
-    for name, (function, (rows, n, _)) in FUNCTIONS.items():
-        on_cpu = seconds(function, noise(rows, n), device=jax.devices("cpu")[0]) / rows
-        each = seconds(function, noise(rows * SCALE, n)) / (rows * SCALE)
-        print(f"| {name} | {duration(each / n)} a point, {on_cpu / each:.3g}× the CPU | 100× |", flush=True)
-        jax.clear_caches()
+def lowered(function, types):
+    return jax.jit(function).lower(*(jax.ShapeDtypeStruct(*each) for each in types))
+
+
+def print_table(names=()):
+    cases = chosen(names)
+    with ThreadPoolExecutor() as pool:  # all compiling ends before any timing starts
+        programs = {name: pool.submit(lowered(*case).compile) for name, case in cases.items()}
+    print("\n| case | input | scratch, GB | ms |\n" + "| --- " * 4 + "|")
+    for name, (_, types) in cases.items():
+        program = programs[name].result()
+        seconds = timed(partial(program, *inputs_for(name, types)), SECONDS_A_CASE).seconds
+        scratch = program.memory_analysis().temp_size_in_bytes
+        print(f"| `{name}` | {described(types)} | {scratch / 1e9:.2f} | {seconds * 1e3:,.1f} |", flush=True)
+
+
+if __name__ == "__main__":
+    print(f"JAX {jax.__version__} on {jax.devices()[0].device_kind}")
+    print_table(sys.argv[1:])

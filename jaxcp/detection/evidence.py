@@ -5,13 +5,8 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend.batching import map_series
-from jaxcp.backend.cpu.sequential import Sequential
 from jaxcp.backend.loops import elementwise_scan, loop_nest
-from jaxcp.backend.reductions import SUM
-from jaxcp.masks import trace_back
-from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums, stages_for
-from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
+from jaxcp.segmentation.resamples import best_changes
 from jaxcp.single.ar1 import TINY, best_step, centred, gain_under_ar1, inside
 from jaxcp.single.search import Search
 
@@ -20,8 +15,6 @@ HIGHEST_PHI = 0.9  # anything more persistent counts as structure, not noise
 _NORMAL_KURTOSIS = 3
 _MOST_EXCESS, _EXCESS_POWER = 3, 0.9  # how the penalty grows with the kurtosis; chosen by simulation
 _MIN_SIZE = 3
-_SLOTS = 12
-_LONGEST_BY_PREFIX_SUMS = 384
 
 
 def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
@@ -44,30 +37,11 @@ def _segment_means(z: Array, is_change: Array, size: Array) -> Array:
 
 
 def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
-    """For each penalty, the number of each column's best changes and its means between them.
-
-    No search is retried: where rounding or a lack of slots tells, it does so on the resamples too.
-    """
-
-    def by_pruning(penalty: Array) -> Array:
-        level, _ = pruned_level(z, size, _MIN_SIZE, _SLOTS, penalty, evicts=True)
-        return trace_back(size, starts_by_stop(level, _MIN_SIZE))
-
-    def by_sums(penalty: Array) -> Array:
-        stages = stages_for(len(penalty), len(z))
-
-        def column(pair: tuple[Array, Array]) -> Array:
-            sums, own_penalty = pair
-            changes, _ = by_prefix_sums(Summed(sums, size, 0), own_penalty, len(z), stages, _MIN_SIZE, None)
-            return changes[0]
-
-        sums = Sequential.scores(lambda value: (value,), lambda _, total: total, padded_for_sums(z))
-        return map_series(column, (sums.T, penalty), has_own_loops=True).T
+    """For each penalty, the number of each column's best changes and its means between them."""
 
     def fit(penalty: Array) -> tuple[Array, Array]:
-        is_change = (by_sums if len(z) <= _LONGEST_BY_PREFIX_SUMS else by_pruning)(penalty)
-        (count,) = Sequential.reduce(lambda flag: (flag.astype(z.dtype),), [SUM], is_change)
-        return count, _segment_means(z, is_change, size)
+        is_change = best_changes(z, size, penalty, _MIN_SIZE)
+        return is_change.sum(0, dtype=z.dtype), _segment_means(z, is_change, size)
 
     def step(nothing: None, penalty: Array) -> tuple[None, tuple[Array, Array]]:
         return nothing, fit(penalty)

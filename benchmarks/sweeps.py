@@ -69,7 +69,7 @@ def host_seconds(run, count):
 def cpu_as_a_gpu():
     with (
         mock.patch("jaxcp.backend.devices._is_cpu", return_value=False),
-        mock.patch("jaxcp.backend.sizing._MOST_REPS", CHUNK),
+        mock.patch("jaxcp.backend.tuning.GPU_MOST_REPS", CHUNK),
     ):
         yield
 

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import jaxcp
-from jaxcp.backend import recursions, tuning
+from jaxcp.backend import tuning
 from tests.helpers import compiler_optimising, gpu_schedule
 
 
@@ -13,8 +13,8 @@ from tests.helpers import compiler_optimising, gpu_schedule
 def test_stages_give_the_cpu_s_answers_wherever_a_series_ends(monkeypatch):
     monkeypatch.setattr(tuning, "GPU_WIDE_BLOCK", 4)
     monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 4)
-    monkeypatch.setattr(recursions, "_CELLS_WORTH_STAGING", 0)
-    monkeypatch.setattr(recursions, "_STAGES", 2)
+    monkeypatch.setattr(tuning, "GPU_CELLS_WORTH_STAGING", 0)
+    monkeypatch.setattr(tuning, "GPU_STAGES", 2)
     time = np.arange(26)
     y = np.random.default_rng(0).standard_normal((27, 26)) + 4 * (time >= 9) - 6 * (time >= 16)
     y[time >= np.arange(27)[:, None]] = np.nan  # every length from none to all

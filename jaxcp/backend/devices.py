@@ -28,7 +28,6 @@ MapBlocks = Callable[..., PyTree]  # `map_blocks` with its mesh given
 INDEX = np.uint32  # of a block or a replication
 
 _AXIS = "blocks"
-_SMALL_JOB = 2**20  # values, which a CPU finishes in less time than a GPU's program takes to compile
 # A caller's `with` block does not reach other threads, which would then compile another program.
 _THREAD_SETTINGS: tuple[Any, ...] = (
     jax.enable_x64,
@@ -44,7 +43,7 @@ _THREAD_SETTINGS: tuple[Any, ...] = (
 def device_for(num_values: int) -> Iterator[None]:
     """Make the CPU the default device for a small job, unless the user has chosen one."""
     has_choice = "cpu" in backends() and len(backends()) > 1
-    if has_choice and num_values <= _SMALL_JOB and jax.default_device.value is None:
+    if has_choice and num_values <= tuning.SMALL_JOB and jax.default_device.value is None:
         with jax.default_device(jax.local_devices(backend="cpu")[0]):
             yield
     else:

@@ -23,9 +23,6 @@ Rows = TypeVar("Rows")
 Result = TypeVar("Result")
 PassBack = Literal["own", "gradient"] | None  # a recursion written out, or JAX's reverse mode
 
-_CELLS_WORTH_STAGING = 2**30  # with fewer, the time goes on launches, of which stages save none
-_STAGES = 4
-
 
 class Blocking(NamedTuple):
     """How to take time."""
@@ -86,8 +83,8 @@ def map_recursions(
     is_brief = num_cells <= tuning.GPU_FEW_CELLS and pass_back is None
     width = tuning.GPU_WIDE_BLOCK if is_brief else tuning.GPU_NARROW_BLOCK
     # A gradient's stages would each take long to compile.
-    is_staged = num_cells >= _CELLS_WORTH_STAGING and pass_back != "gradient"
-    blocking = Blocking(width, _STAGES if is_staged else 1)
+    is_staged = num_cells >= tuning.GPU_CELLS_WORTH_STAGING and pass_back != "gradient"
+    blocking = Blocking(width, tuning.GPU_STAGES if is_staged else 1)
     stepwise = jax.jit(stepwise)
 
     def on_gpu(rows: Rows) -> Result:

@@ -21,12 +21,9 @@ from jaxcp.backend.snapshots import fingerprint_of
 Simulate = Callable[[devices.MapBlocks, Array], PyTree]  # (how to map blocks, their indices) -> outcomes
 
 _UNKNOWN_MEMORY = 2**33  # bytes, for a device that does not tell
-_MEMORY_SHARE = 1 / 4  # two chunks are in flight, and the user has arrays too
 _BYTES_A_VALUE = 4
 _OUTCOME_COPIES = 4  # reducing outcomes widens them to float64
-_BRIEF_WORK = 2**39  # operations: from 20 ms on an H100 to about a second on a small card
 _OPEN_LOOP_TRIPS = 32  # a guess
-_MOST_REPS = 2**24  # beyond it, the host's share is too small to matter
 
 
 def blocks_per_chunk(
@@ -42,7 +39,7 @@ def blocks_per_chunk(
 
 
 def _blocks_per_gpu(mesh: Mesh, simulate: Simulate, block_size: int, needed: int, most: int | None) -> int:
-    allowed = int(_MEMORY_SHARE * _memory_of(mesh))
+    allowed = int(tuning.GPU_MEMORY_SHARE * _memory_of(mesh))
     one_block = jax.make_jaxpr(partial(simulate, devices.mapper(None)))(np.zeros(1, devices.INDEX))
     most = most or _brief_count(mesh, one_block, block_size)
     # Compiling tries kernels out on the card, so even the first size must be about right.
@@ -97,7 +94,7 @@ def _memory_of(mesh: Mesh) -> int:
 
 def _brief_count(mesh: Mesh, one_block: Any, block_size: int) -> int:
     """Enough blocks to fill a GPU, and more if they are so light that it would wait for the host."""
-    brief = min(_BRIEF_WORK // _work(one_block), _MOST_REPS // (block_size * mesh.size))
+    brief = min(tuning.GPU_BRIEF_WORK // _work(one_block), tuning.GPU_MOST_REPS // (block_size * mesh.size))
     return max(tuning.BLOCKS_PER_GPU, brief)
 
 

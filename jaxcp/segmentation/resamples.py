@@ -22,7 +22,7 @@ from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_su
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 
 _SLOTS = 12
-_STAGES = 3
+
 _LONGEST_BY_PREFIX_SUMS = 384
 
 
@@ -76,7 +76,7 @@ def _side_by_side(sums: Array, size: Array, penalty: Array, n: int, min_size: in
     # Early stops have few starts, so each stage is compiled for only as many as it has.
     entries, starts = jnp.zeros_like(sums[:1]), []
     num_blocks = n // width + 1
-    for blocks in np.array_split(np.arange(num_blocks, dtype="int32"), min(_STAGES, num_blocks)):
+    for blocks in np.array_split(np.arange(num_blocks, dtype="int32"), min(tuning.GPU_STAGES, num_blocks)):
         num_new = (blocks[-1] + 1) * width - len(entries)
         entries = jnp.pad(entries, ((0, num_new), (0, 0)), constant_values=jnp.inf)
         entries, own_starts = lax.scan(take_block, entries, blocks * width)

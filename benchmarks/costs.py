@@ -19,7 +19,7 @@ COSTS = {
     "l1": ("l1", (), 1.5),
     "rbf": ("rbf", (), 0.7),
     "`Regression(lags=2)`": (costs.Regression(2), (), 4),
-    "covariance, 3 channels": ("covariance", (3,), 20),
+    "covariance, 3 channels": ("covariance", (3,), 10),
     "10 channels": (costs.Channels(), (10,), 11),
     "the same, sparse": (costs.Channels(sparse=True), (10,), 4),
 }
@@ -51,7 +51,7 @@ def print_table():
             for length in lengths:
                 y = jax.device_put(series(name, (*batch, *channels, n), length).astype("float32"))
                 timing = timed(partial(search, y), 0.1, repeats=1)
-                assert timing.result.valid.all()
+                assert timing.result.valid.all() and timing.result.is_change.any()
                 cells.append(duration(timing.seconds / (n * np.prod(batch))))
                 waits.append(timing.first - timing.seconds)
         print(f"| {name} |", " | ".join(cells), f"| {waits[0]:.1f} s |", flush=True)

@@ -24,6 +24,7 @@ class Case(NamedTuple):
     is_panel: bool = False  # it has geos as well as time, so the tests of the time axis take another form
     is_stream: bool = False  # it is given its units, and judges each point apart
     counts_time: bool = False  # a missing point takes up its index
+    is_level: bool = False  # its result is rounded at the series' own level
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
 
@@ -69,6 +70,13 @@ def decided(y, **options):
     return Decided(*(getattr(found, name) for name in Decided._fields))
 
 
+def rises(y, **options):
+    """The levels between the best changes, above the first."""
+    is_change = jaxcp.segment(y, **options).is_change
+    levels = jaxcp.segment_means(y, is_change)
+    return levels - levels[..., :1]
+
+
 def streamed(make, x, **options):
     return online.run(make(**options), x)[1]
 
@@ -105,6 +113,9 @@ CASES = {
         dict.fromkeys(("cost", "min_penalty", "max_penalty"), 2),
         "cost",
         needs_spread=False,
+    ),
+    "segment_means": Case(
+        partial(rises, num_changes=2), (), {"value": 1}, "value", needs_spread=False, is_level=True
     ),
     "segment meanvar": Case(
         partial(jaxcp.segment, cost="meanvar", penalty=15.0), PENALTY, depends_on_unit=("cost",)
@@ -146,7 +157,6 @@ NOT_OF_A_SERIES = {
         "locations",
         "pad",
         "adjust_p_values",
-        "segment_means",
         "plot_run_lengths",
         "detect",
         "screen",

@@ -119,7 +119,8 @@ def test_unit_and_offset_do_not_matter(case, unit, offset):
         name: value / unit ** case.units[name] if name in case.units else value
         for name, value in moved.items()
     }
-    assert_same(restored, fields(case.function(BATCH)), skip=case.depends_on_unit)
+    rounding = abs(np.spacing(np.float32(offset))) if case.is_level else 0
+    assert_same(restored, fields(case.function(BATCH)), skip=case.depends_on_unit, tolerance=2e-4 + rounding)
 
 
 @given(gaps=st.sets(st.integers(0, N - 1), max_size=12))
@@ -211,8 +212,8 @@ def test_integers_and_x64(case):
 
 
 def test_float64_far_from_zero_is_centred_or_not_valid(case):
-    if case.is_stream:
-        pytest.skip("a stream's level is an option")
+    if case.is_stream or case.is_level:
+        pytest.skip("its level is an option, or its result")
     far = BATCH.astype(float) + 1e10
     if case.can_centre:
         assert_same(fields(case.function(far)), fields(case.function(BATCH)), tolerance=1e-3)

@@ -36,12 +36,19 @@ def bernoulli(y, alpha0, beta0):
 
 
 def enumerate_posterior(segment, n, hazard):
-    """Every mask of changes, its posterior probability, and the log evidence. `hazard` takes a run length."""
+    """Every mask of changes, its posterior probability, and the log evidence.
+
+    `hazard` takes a run length, or lists the chance of a start at each index.
+    """
+
+    def chance(start, length):
+        return hazard(length) if callable(hazard) else hazard[start + length]
+
     scores = {(a, b): segment(a, b) for a, b in itertools.combinations(range(n + 1), 2)}
     masks = np.array([(False, *rest) for rest in itertools.product((False, True), repeat=n - 1)])
     joint = np.zeros(len(masks))
     for row, mask in enumerate(masks):
         for a, b in itertools.pairwise([0, *np.flatnonzero(mask), n]):
-            joint[row] += scores[a, b] + sum(np.log1p(-hazard(r)) for r in range(1, b - a))
-            joint[row] += np.log(hazard(b - a)) if b < n else 0
+            joint[row] += scores[a, b] + sum(np.log1p(-chance(a, r)) for r in range(1, b - a))
+            joint[row] += np.log(chance(a, b - a)) if b < n else 0
     return masks, np.exp(joint - logsumexp(joint)), logsumexp(joint)

@@ -24,6 +24,7 @@ from jaxcp.backend.semirings import Summarise, Summary, by_best, by_sum, closure
 from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, IMPOSSIBLE, Kept
+from jaxcp.bayes.trail import Saved, Totals, Trail
 from jaxcp.bayes.walking import Block, Hazards, Layout, Walked, shortest_runs
 
 Result = TypeVar("Result")
@@ -99,6 +100,10 @@ class _Weighed(NamedTuple):
         return self._joined(self.inside.going_on, self.earlier.going_on)
 
     @property
+    def totals(self) -> Totals:
+        return Totals(self.inside.before[::-1], self.ending.total, self.overall.total)
+
+    @property
     def alarming(self) -> Array:
         """After each point, the weight of the run that is `ALARM_RUN_LENGTH` points long."""
         begun_earlier = jnp.diagonal(self.youngest.grown[:, ::-1])
@@ -165,7 +170,8 @@ def _prepare(layout: Layout, ways: list[Summarise]) -> _Prepared:
     """All blocks at once, for each way to total the segmentations."""
     width = layout.width
     inside = jax.vmap(partial(layout.walk, 1 - width, width, layout.empty))(layout.blocks)
-    segments = jnp.maximum(inside.log_joint + layout.hazards_of(1 - width, width).ends, IMPOSSIBLE)
+    hazards = layout.during(layout.blocks).hazards_of(1 - width, width)
+    segments = jnp.maximum(inside.log_joint + hazards.ends, IMPOSSIBLE)
     by_first_point = segments[..., ::-1].mT
     to_next_start = jnp.roll(by_first_point, 1, -1)  # [a segment's first point, the one after its last]
     return _Prepared(layout.blocks, inside, [closure(way, to_next_start, IMPOSSIBLE) for way in ways])
@@ -209,19 +215,20 @@ def _filter(
     ways: list[Summarise],
     stages: list[slice],
     record: Callable[..., Result],
-) -> tuple[Result, list[Bundle]]:
+) -> tuple[Result, list[Saved]]:
     """`record(*a block as each way weighs it)` for each block; and by stage, the runs before each block."""
 
-    def take_block(layout: Layout, carry: _Carry, block: _Prepared) -> tuple[_Carry, tuple[Result, Bundle]]:
+    def take_block(layout: Layout, carry: _Carry, block: _Prepared) -> tuple[_Carry, tuple[Result, Saved]]:
         kept, masses = carry
-        num_runs = len(masses[0].runs)
+        layout, num_runs = layout.during(block.points), len(masses[0].runs)
         earlier = layout.walk(1, num_runs, kept, block.points).stored(layout.hazards_of(1, num_runs).goes_on)
         first_points = _part(block.points, slice(_NUM_YOUNGEST))
         youngest = layout.walk(1, _NUM_YOUNGEST, shortest_runs(kept, _NUM_YOUNGEST), first_points)
         walks = _Walks(block.inside, earlier, youngest)
         weighed = [_weigh(layout, walks, *way) for way in zip(ways, masses, block.paths)]
         kept_after = jax.tree.map(_shifted, block.inside.kept, earlier.kept)
-        return (kept_after, [*map(_masses_after, weighed)]), (record(*weighed), Bundle.of(kept))
+        saved = Saved(Bundle.of(kept), masses[0].runs)
+        return (kept_after, [*map(_masses_after, weighed)]), (record(*weighed), saved)
 
     no_masses = _Masses(jnp.zeros_like(layout.typical), jnp.zeros_like(layout.typical, shape=0))
     carry = shortest_runs(layout.empty, 0), [no_masses] * len(ways)
@@ -271,6 +278,15 @@ def filtered(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, 
     return (cp_prob[:n], run_length[:n], evidence), is_accurate
 
 
+def trail(problem: Problem, blocking: Blocking) -> tuple[tuple[Trail, Array], Array]:
+    """What the filter leaves for a second pass, and the log evidence; and whether they are accurate."""
+    layout = Layout.of(problem, blocking.width)
+    prepared, stages = _prepare(layout, [by_sum]), _stages(layout, blocking.num_stages)
+    totals, states = _filter(layout, prepared, [by_sum], stages, lambda weighed: weighed.totals)
+    evidence, is_accurate = _evidence(problem, layout, totals.overall.ravel())
+    return (Trail(layout, stages, states, totals, problem.gaps.size - 1), evidence), is_accurate
+
+
 class _Ahead(NamedTuple):
     """What the pass back needs of a block, besides its runs."""
 
@@ -284,6 +300,7 @@ class _Ahead(NamedTuple):
 def _take_back(layout: Layout, later: _Masses, block: tuple[_Ahead, Bundle]) -> tuple[_Masses, Array]:
     """Fearnhead's (2006) pass back: the weight of the rest of the series, given each run and each start."""
     ahead, kept = block
+    layout = layout.during(ahead.prepared.points)
     width, num_runs = layout.width, len(later.runs)
     fresh, runs = (jnp.where(ahead.is_before_last[-1], rest - ahead.total, IMPOSSIBLE) for rest in later)
     runs = jnp.pad(runs, (0, width), constant_values=IMPOSSIBLE)
@@ -307,11 +324,11 @@ def _take_back(layout: Layout, later: _Masses, block: tuple[_Ahead, Bundle]) -> 
     return _Masses(starts[0], given_earlier), starts
 
 
-def _rest_given_starts(layout: Layout, ahead: _Ahead, stages: list[slice], states: list[Bundle]) -> Array:
+def _rest_given_starts(layout: Layout, ahead: _Ahead, stages: list[slice], states: list[Saved]) -> Array:
     nothing = jnp.full_like(layout.typical, IMPOSSIBLE)
     later = _Masses(nothing, jnp.full_like(nothing, IMPOSSIBLE, shape=stages[-1].stop * layout.width))
     by_stage = []
-    for stage, kept in reversed(list(zip(stages, states))):
+    for stage, (kept, _) in reversed(list(zip(stages, states))):
         num_runs = stage.stop * layout.width
         step = partial(_take_back, layout.narrowed(num_runs))
         later = later._replace(runs=later.runs[:num_runs])
@@ -320,16 +337,17 @@ def _rest_given_starts(layout: Layout, ahead: _Ahead, stages: list[slice], state
     return _joined(by_stage[::-1])
 
 
-def smoothed(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, Array], Array]:
-    """The probability of a start at each time, the log evidence, and each stop's likeliest earlier points."""
+def smoothed(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, Array, Trail], Array]:
+    """The probability of a start at each time, the log evidence, each stop's likeliest earlier points, and a trail."""
     layout, n = Layout.of(problem, blocking.width), problem.x.shape[-1]
     ways: list[Summarise] = [by_sum, by_best]
     prepared, stages = _prepare(layout, ways), _stages(layout, blocking.num_stages)
 
-    def record(of_all: _Weighed, of_best: _Weighed) -> tuple[Array, Array, Array, Array]:
-        return of_all.overall.total, of_all.inside.before[::-1], of_best.ending.place, of_best.overall.place
+    def record(of_all: _Weighed, of_best: _Weighed) -> tuple[Totals, Array, Array]:
+        return of_all.totals, of_best.ending.place, of_best.overall.place
 
-    (totals, starts, if_ending, if_last), states = _filter(layout, prepared, ways, stages, record)
+    (recorded, if_ending, if_last), states = _filter(layout, prepared, ways, stages, record)
+    starts, _, totals = recorded
     evidence, is_accurate = _evidence(problem, layout, totals.ravel())
     time, last_time = jnp.arange(totals.size).reshape(totals.shape), problem.gaps.size - 1
     is_last = time == last_time
@@ -337,4 +355,5 @@ def smoothed(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, 
     ahead = _Ahead(prepared, totals[:, -1], is_last, time < last_time, finish)
     starts_here = jnp.exp(starts + _rest_given_starts(layout, ahead, stages, states))
     lengths = jnp.where(is_last, if_last, if_ending)
-    return (starts_here.ravel()[:n], evidence, lengths.ravel()[:n]), is_accurate
+    left = Trail(layout, stages, states, recorded, last_time)
+    return (starts_here.ravel()[:n], evidence, lengths.ravel()[:n], left), is_accurate

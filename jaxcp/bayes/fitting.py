@@ -20,6 +20,9 @@ _PASSES_A_STEP = 10  # a gradient costs about this many passes of the filter
 _RISE_STIFFNESS = 16
 _FIRST_RATE, _MOMENTUM, _SECOND_MOMENTUM = 0.3, 0.8, 0.95  # Adam, with a short memory for its few steps
 _CONVERGED_SLOPE = 0.1  # in log evidence per series, for a step that multiplies a parameter by e
+_UNFITTABLE_HAZARD = (
+    "hazard must be a number to be fitted; differentiate bocd's log_evidence to fit one that varies"
+)
 
 
 class BocdFit(NamedTuple):
@@ -68,9 +71,7 @@ def fit_bocd(
     checks.check_static_count(num_steps=num_steps)
     checks.POSITIVE.check_scalar(prior_sd=prior_sd)
     if callable(hazard):
-        raise ValueError(
-            "hazard must be a number to be fitted; differentiate bocd's log_evidence to fit a function"
-        )
+        raise ValueError(_UNFITTABLE_HAZARD)
     if max_run_length is not None:
         checks.check_static_count(minimum=3, max_run_length=max_run_length)
     model = choose_model(model, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
@@ -84,6 +85,8 @@ def fit_bocd(
             f"`positive = {unfitted}` to fit these on a log scale; or pass fixed={unfitted} to keep them"
         )
     request = check_request(x, hazard, model, covariates, weights, cap=max_run_length, pooled=pooled)
+    if request.inputs.hazard_by_time is not None:
+        raise ValueError(_UNFITTABLE_HAZARD)
     request = request.within_limits(
         _PASSES_A_STEP * num_steps, "set a max_run_length such as 500, or fit a part"
     )

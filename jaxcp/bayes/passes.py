@@ -10,13 +10,14 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxcp.backend.batching import map_series, on_flat_batch
-from jaxcp.backend.recursions import Blocking, PassBack, map_recursions
+from jaxcp.backend.recursions import PassBack, map_recursions
 from jaxcp.backend.vectors import fold_sum, whole_vectors
 from jaxcp.base.arrays import merge_leading_axes, num_rows
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Known, Runs, Step, advance
 from jaxcp.bayes.request import num_slots
 
+Memory = TypeVar("Memory")
 Result = TypeVar("Result")
 
 _CELLS_WORTH_STAGING = 10**7
@@ -44,8 +45,8 @@ def points(problem: Problem) -> Point:
 def begin(problem: Problem, width: int) -> tuple[Filter, Runs]:
     """The filter and its start."""
     prior = Filter.of(problem.model, problem.hazard, width, problem.x.dtype).narrowed(width)
-    covariates, weight, _ = problem.known
-    return prior, prior.start(width, problem.x[..., 0], len(covariates), is_weighted=weight is not None)
+    num_covariates, is_weighted = len(problem.known.covariates), problem.known.weight is not None
+    return prior, prior.start(width, problem.x[..., 0], num_covariates, is_weighted=is_weighted)
 
 
 def num_filter_stages(num_cells: int) -> int:
@@ -54,14 +55,22 @@ def num_filter_stages(num_cells: int) -> int:
 
 
 def filter_series(
+    problem: Problem, record: Callable[[Array, Runs, Step], Result], **options: PyTree
+) -> Result:
+    """`record(time, the runs after it, the step)` at every time, stacked. The options are `follow_filter`'s."""
+    return follow_filter(problem, lambda _, *seen: (None, record(*seen)), None, **options)[1]
+
+
+def follow_filter(
     problem: Problem,
-    record: Callable[[Array, Runs, Step], Result],
+    follow: Callable[[Memory, Array, Runs, Step], tuple[Memory, Result]],
+    memory: Memory,
     *,
     cap: int | None = None,
     num_stages: int = 1,
     scan: Callable[..., PyTree] = lax.scan,
-) -> Result:
-    """`record(time, the runs after it, the step)` at every time, stacked.
+) -> tuple[Memory, Result]:
+    """Scan `follow(memory, time, the runs after it, the step)` along the series.
 
     Early times need few run lengths, so with several stages the filter starts narrow and is widened.
     """
@@ -76,23 +85,26 @@ def filter_series(
         stats, tallies = jax.tree.map(resize, (runs.stats, runs.tallies), (unborn.stats, unborn.tallies))
         return runs._replace(log_mass=resize(runs.log_mass, unborn.log_mass), stats=stats, tallies=tallies)
 
-    def filter_stage(runs: Runs, start: int, stop: int) -> tuple[Runs, Result]:
+    def filter_stage(runs: Runs, memory: Memory, start: int, stop: int) -> tuple[tuple[Runs, Memory], Result]:
         width = num_slots(stop, cap)
         narrow = prior.narrowed(width)
 
-        def step(runs: Runs, point: Point) -> tuple[Runs, Result]:
+        def step(carry: tuple[Runs, Memory], point: Point) -> tuple[tuple[Runs, Memory], Result]:
+            runs, memory = carry
             runs, seen = advance(narrow, runs, point.x, point.known, capped=cap is not None)
-            return runs, record(point.time, runs, seen)
+            memory, recorded = follow(memory, point.time, runs, seen)
+            return (runs, memory), recorded
 
-        return scan(step, resized(runs, width), jax.tree.map(lambda leaf: leaf[start:stop], points(problem)))
+        stage = jax.tree.map(lambda leaf: leaf[start:stop], points(problem))
+        return scan(step, (resized(runs, width), memory), stage)
 
     early_stops = {whole_vectors(math.ceil(n * stage / num_stages)) - 1 for stage in range(1, num_stages)}
     stops = sorted({n, *(stop for stop in early_stops if stop < n)})
     runs, records = fresh, []
     for start, stop in zip([0, *stops], stops):
-        runs, recorded = filter_stage(runs, start, stop)
+        (runs, memory), recorded = filter_stage(runs, memory, start, stop)
         records.append(recorded)
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *records)
+    return memory, jax.tree.map(lambda *parts: jnp.concatenate(parts), *records)
 
 
 def observed_sum(problem: Problem, values: Array) -> Array:
@@ -100,40 +112,43 @@ def observed_sum(problem: Problem, values: Array) -> Array:
     return fold_sum(jnp.where(jnp.arange(len(values)) < problem.gaps.size, values, 0))
 
 
-def in_square_blocks(xs: PyTree) -> PyTree:
-    """Leaves `[n, ...]` as `[√n, √n, ...]`, repeating the last entry to fill the square."""
-    size = math.isqrt(num_rows(xs) - 1) + 1
+def in_square_blocks(series: Point) -> Point:
+    """Leaves `[n, ...]` as `[√n, √n, ...]`. The last point fills the square, while time goes on."""
+    size = math.isqrt(num_rows(series) - 1) + 1
 
     def split(leaf: Array) -> Array:
         padded = jnp.pad(leaf, [(0, -len(leaf) % size)] + [(0, 0)] * (leaf.ndim - 1), "edge")
         return padded.reshape(len(padded) // size, size, *leaf.shape[1:])
 
-    return jax.tree.map(split, xs)
+    squares = jax.tree.map(split, series)
+    return squares._replace(time=jnp.arange(squares.time.size, dtype="int32").reshape(squares.time.shape))
 
 
 def scan_for_gradients(
-    step: Callable[[Runs, Point], tuple[Runs, Result]], runs: Runs, xs: Point
-) -> tuple[Runs, Result]:
-    """`lax.scan` whose reverse pass stores √n states, not n. The final carry is not meaningful."""
+    step: Callable[[PyTree, Point], tuple[PyTree, Result]], carry: tuple[Runs, PyTree], xs: Point
+) -> tuple[PyTree, Result]:
+    """`lax.scan` whose reverse pass stores √n states, not n. The last carry may have been past the series' end."""
     n, step = num_rows(xs), jax.checkpoint(step, prevent_cse=False)
+    runs, _ = carry
     if n * len(runs.log_mass) <= _MOST_STORED_CELLS:
-        return lax.scan(step, runs, xs)
-    scan_block = jax.checkpoint(lambda runs, block: lax.scan(step, runs, block), prevent_cse=False)
-    runs, recorded = lax.scan(scan_block, runs, in_square_blocks(xs))
-    return runs, jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], recorded)
+        return lax.scan(step, carry, xs)
+    scan_block = jax.checkpoint(lambda carry, block: lax.scan(step, carry, block), prevent_cse=False)
+    carry, recorded = lax.scan(scan_block, carry, in_square_blocks(xs))
+    return carry, jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], recorded)
 
 
 def for_each_problem(
     function: Callable[..., Result],
     problems: Problem,
-    *extras: Array | None,
-    blockwise: Callable[[Problem, Blocking], tuple[Result, Array]] | None = None,
+    *extras: PyTree,
+    blockwise: Callable[..., tuple[Result, Array]] | None = None,
     pass_back: PassBack = None,
     differentiable: Callable[..., Result] | None = None,
 ) -> Result:
     """`function(problem, *its extras, num_cells)` for each series, where `num_cells` is the whole batch's work.
 
-    `blockwise` and `pass_back` are those of `map_recursions`. `differentiable` takes all the problems.
+    `blockwise(problem, *its extras, blocking)` and `pass_back` are for `map_recursions`.
+    `differentiable` takes all the problems.
     """
     n = problems.x.shape[-1]
 
@@ -146,7 +161,7 @@ def for_each_problem(
         if blockwise is None:
             return map_series(stepwise, rows)
         return map_recursions(
-            stepwise, lambda row, blocking: blockwise(row[0], blocking), rows, n, pass_back=pass_back
+            stepwise, lambda row, blocking: blockwise(*row, blocking), rows, n, pass_back=pass_back
         )
 
     derivative = None if differentiable is None else lambda rows, _: differentiable(*rows)

@@ -11,7 +11,7 @@ from jaxcp.base import checks
 from jaxcp.base.arrays import at_least
 from jaxcp.base.gaps import Gaps
 from jaxcp.bayes.recursion import Known
-from jaxcp.bayes.request import Inputs
+from jaxcp.bayes.request import Inputs, strictly_between
 from jaxcp.models import Model
 
 
@@ -51,7 +51,9 @@ def prepare(inputs: Inputs) -> Problem:
     model = inputs.model
     is_supported = model.supports(x) if weights is None else model.supports_weighted(x, weights)
     is_possible = is_finite & jnp.all(is_supported | (x != x))
-    is_sound = is_possible & (gaps.size > 0) & jnp.all(checks.PROBABILITY.holds(inputs.hazard))
+    ending = None if inputs.hazard_by_time is None else _chances_of_ending(gaps, inputs.hazard_by_time)
+    hazard = inputs.hazard if ending is None else ending
+    is_sound = is_possible & (gaps.size > 0) & jnp.all(checks.PROBABILITY.holds(hazard))
     sound = jnp.where(is_sound, x, jnp.nan), jnp.where(is_sound, covariates, 0)
     model = model.with_defaults(*sound) if weights is None else model.with_weighted_defaults(*sound, weights)
     valid = is_sound & model.is_proper() & model.resolves(x)
@@ -62,12 +64,20 @@ def prepare(inputs: Inputs) -> Problem:
             covariates=jnp.where(valid & (covariates == covariates), covariates, 0),
             weight=weights,
             num_skipped=_num_skipped(gaps, x) if model.counts_time else None,
+            hazard=None if ending is None else jnp.where(valid, ending, 0.5),
         ),
         model=jax.tree.map(lambda prior: jnp.where(valid, prior, 1).astype(x.dtype), model),
         hazard=jnp.where(valid, inputs.hazard, 0.5),
         gaps=gaps,
         valid=valid,
     )
+
+
+def _chances_of_ending(gaps: Gaps, hazard_by_time: Array) -> Array:
+    """For each packed point, the chance that the next one starts a segment. The last point's holds after it."""
+    starting = gaps.pack(at_least(1, hazard_by_time), 0.5)
+    following = jnp.minimum(jnp.arange(1, len(starting) + 1), gaps.size - 1)
+    return strictly_between(starting[following])
 
 
 def _num_skipped(gaps: Gaps, x: Array) -> Array:

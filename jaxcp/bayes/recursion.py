@@ -25,6 +25,7 @@ class Known(NamedTuple):
     covariates: Array
     weight: Array | None
     num_skipped: Array | None  # missing points just before it, for a model that counts time
+    hazard: Array | None = None  # the chance that its run ends with it, where that varies with time
 
 
 class Tallies(NamedTuple):
@@ -35,6 +36,13 @@ class Tallies(NamedTuple):
 
 
 Kept = tuple[PyTree, Tallies]  # a model's statistics of some runs, and their tallies
+
+
+class Met(NamedTuple):
+    """Some runs that have just taken in a point. The last axis of each array runs over them."""
+
+    kept: Kept
+    context: Context  # in which each met the point
 
 
 class Runs(NamedTuple):
@@ -89,6 +97,7 @@ class Step(NamedTuple):
     log_predictive: Array
     log_posterior: Array  # of the run that the point joined, by that run's length before it
     log_ending: Array  # the same, jointly with the run ending at the point
+    met: Met  # those runs
 
 
 def log_sum_exp(values: Array) -> Array:
@@ -97,21 +106,30 @@ def log_sum_exp(values: Array) -> Array:
     return largest + jnp.log(fold_sum(exp_of_negative(values - largest)))
 
 
+def context_of(
+    tallies: Tallies, count: Array, row: PyTree, previous: Array, known: Known
+) -> tuple[Context, Tallies]:
+    """What a model is told as one run meets a point, and the run's tallies after it."""
+    weight, skipped = tallies
+    context = Context(count, row, previous, known.covariates, known.weight, count, count)
+    if weight is not None and known.weight is not None:
+        context, weight = context._replace(total_weight=weight), weight + known.weight
+    if skipped is not None and known.num_skipped is not None:
+        skipped = jnp.where(count > 0, skipped + revised(known.num_skipped, "the time of a trend"), 0)
+        context = context._replace(elapsed=count + skipped)
+    return context, Tallies(weight, skipped)
+
+
 def predict(
     model: Model, kept: Kept, counts: Array, table: PyTree, previous: Array, x: Array, known: Known
-) -> tuple[Kept, Array]:
-    """What each run keeps after one more point, and the log density with which it predicted that."""
+) -> tuple[Met, Array]:
+    """Each run after one more point, and the log density with which it predicted that."""
 
-    def add(kept: Kept, count: Array, row: PyTree) -> tuple[Kept, Array]:
-        stats, (weight, skipped) = kept
-        context = Context(count, row, previous, known.covariates, known.weight, count, count)
-        if weight is not None and known.weight is not None:
-            context, weight = context._replace(total_weight=weight), weight + known.weight
-        if skipped is not None and known.num_skipped is not None:
-            skipped = jnp.where(count > 0, skipped + revised(known.num_skipped, "the time of a trend"), 0)
-            context = context._replace(elapsed=count + skipped)
+    def add(kept: Kept, count: Array, row: PyTree) -> tuple[Met, Array]:
+        stats, tallies = kept
+        context, tallies = context_of(tallies, count, row, previous, known)
         stats, log_density = model.add(stats, x, context)
-        return (stats, Tallies(weight, skipped)), log_density
+        return Met((stats, tallies), context), log_density
 
     return jax.tree.map(lambda leaf: leaf.astype(x.dtype), jax.vmap(add, -1, -1)(kept, counts, table))
 
@@ -138,17 +156,18 @@ def advance(
         counts, table = jax.tree.map(_with_last, (counts, table), (learned, model.tabulate(learned)))
 
     kept = runs.stats, runs.tallies
-    added, log_density = predict(model, kept, counts, table, runs.previous, x, known)
+    met, log_density = predict(model, kept, counts, table, runs.previous, x, known)
     joint = runs.log_mass + log_density
     log_predictive = total(joint)
     log_posterior = jnp.maximum(joint - log_predictive, IMPOSSIBLE)
-    log_ending = log_posterior + jnp.log(prior.hazard)
-    grown = log_posterior + jnp.log1p(-prior.hazard)
-    fresh = total(log_ending) if prior.hazard.ndim else jnp.log(prior.hazard)
+    hazard = prior.hazard if known.hazard is None else known.hazard
+    log_ending = log_posterior + jnp.log(hazard)
+    grown = log_posterior + jnp.log1p(-hazard)
+    fresh = total(log_ending) if hazard.ndim else jnp.log(hazard)
 
     log_mass = shifted_in(jnp.full_like(grown, fresh), grown)
     # Slot 0 keeps the prior.
-    shifted = jax.tree.map(shifted_in, kept, added)
+    shifted = jax.tree.map(shifted_in, kept, met.kept)
     longest = runs.longest
     if capped:
         # Two runs meet in the last slot. Their masses add, and the likelier one's statistics go on.
@@ -159,11 +178,12 @@ def advance(
             of_longest = jnp.where(is_full, old[..., -1], new[..., -1])
             return _with_last(shifted, jnp.where(stays, of_longest, new[..., -2]))
 
-        shifted = jax.tree.map(merge, shifted, kept, added)
+        shifted = jax.tree.map(merge, shifted, kept, met.kept)
         longest = jnp.where(stays, longest + 1, len(counts) - 1)
     previous = jnp.concatenate([x[None], runs.previous])[: len(runs.previous)]
     stats, tallies = shifted
-    return Runs(log_mass, stats, previous, longest, tallies), Step(log_predictive, log_posterior, log_ending)
+    step = Step(log_predictive, log_posterior, log_ending, met)
+    return Runs(log_mass, stats, previous, longest, tallies), step
 
 
 def summarise(runs: Runs, *, capped: bool) -> tuple[Array, Array]:

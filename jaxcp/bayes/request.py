@@ -1,5 +1,6 @@
 """Check the arguments that the Bayesian functions share."""
 
+import warnings
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -21,9 +22,10 @@ from jaxcp.models import Model, Normal
 from jaxcp.models.normal import PUBLISHED_KAPPA0
 
 Result = TypeVar("Result")
-Hazard = ArrayLike | Callable[[Array], ArrayLike]  # a probability, or a function from run lengths to them
+Hazard = ArrayLike | Callable[[Array], ArrayLike]  # probabilities, or a function from run lengths to them
 
 _LEAST_HAZARD = 1e-30
+_UNUSED_HAZARD = 0.5  # beside one that varies with time
 
 
 class Inputs(NamedTuple):
@@ -33,9 +35,10 @@ class Inputs(NamedTuple):
     covariates: PyTree  # None until the compiled call
     model: Model
     hazard: ArrayLike  # a number, or a table by run length
-    threshold: ArrayLike
+    options: PyTree  # the function's own, each a number
     key_words: Array | None = None  # for a draw
     weights: Array | None = None
+    hazard_by_time: Array | None = None
 
     @property
     def batch_shape(self) -> Shape:
@@ -70,9 +73,9 @@ class Request(NamedTuple):
         """`function(inputs, *traced, **static)` as one compiled call. `timed` names its fields that end in time."""
         inputs, fixed = self.inputs, (function, self.is_hazard_a_table, self.is_pooled, tuple(static.items()))
 
-        def call(series: tuple[Array, Array | None, Array | None]) -> Result:
-            x, covariates, weights = series
-            rounded = inputs._replace(x=x, covariates=covariates, weights=weights)
+        def call(series: tuple[Array, Array | None, Array | None, Array | None]) -> Result:
+            x, covariates, weights, by_time = series
+            rounded = inputs._replace(x=x, covariates=covariates, weights=weights, hazard_by_time=by_time)
             if self.is_hazard_a_table and x.shape != inputs.x.shape:  # no observed run is so long
                 spare = num_slots(x.shape[-1], self.cap) - np.size(inputs.hazard)
                 rounded = rounded._replace(hazard=np.pad(inputs.hazard, (0, spare), "edge"))
@@ -85,13 +88,15 @@ class Request(NamedTuple):
             (fixed, type(inputs.model)), steps_a_point, timed, inputs.model, ("run_length_posterior",)
         )
         batch_shape = inputs.batch_shape if self._has_only_shared_options() and not self.is_pooled else None
-        return in_rounded_shape(work, call, (inputs.x, inputs.covariates, inputs.weights), batch_shape)
+        series = inputs.x, inputs.covariates, inputs.weights, inputs.hazard_by_time
+        return in_rounded_shape(work, call, series, batch_shape)
 
     def _has_only_shared_options(self) -> bool:
         inputs = self.inputs
         hazard = None if self.is_hazard_a_table else inputs.hazard
-        numbers = jax.tree.leaves((inputs.model, hazard, inputs.threshold, inputs.key_words))
-        has_one_of_each = np.ndim(inputs.covariates) <= 2 and np.ndim(inputs.weights) <= 1  # type: ignore[arg-type]
+        numbers = jax.tree.leaves((inputs.model, hazard, inputs.options, inputs.key_words))
+        by_time = jax.tree.leaves((inputs.weights, inputs.hazard_by_time))
+        has_one_of_each = np.ndim(inputs.covariates) <= 2 and all(values.ndim == 1 for values in by_time)
         return has_one_of_each and not any(map(np.ndim, numbers))
 
 
@@ -103,18 +108,23 @@ def check_request(
     weights: ArrayLike | None,
     *,
     cap: int | None = None,
-    threshold: ArrayLike = 0.5,
     pooled: bool = False,
+    **options: ArrayLike | None,
 ) -> Request:
-    """Check the arguments. The series of a pooled batch keep their distance from each other."""
+    """Check the arguments. The series of a pooled batch keep their distance from each other.
+
+    Each of the function's own `options` is one number, or one for each series.
+    """
     given = checks.series_of_numbers(x, "x")
     if model.has_channels and given.ndim < 2:
         raise ValueError(f"x must have shape [..., channels, n] for this model, got {given.shape}")
     batch_shape, n = given.shape[: -2 if model.has_channels else -1], given.shape[-1]
     series, level, model = centred_for(model, given, "x", shared_axes=len(batch_shape) if pooled else 0)
-    checks.check_per_series(batch_shape, hazard=None if callable(hazard) else hazard, threshold=threshold)
+    checks.check_per_series(batch_shape, **options)
     regressors = _checked_covariates(covariates, model, batch_shape, n)
-    inputs = Inputs(series, regressors, model, hazard_table(hazard, num_slots(n, cap)), threshold)
+    by_time = _hazard_by_time(hazard, batch_shape, n)
+    table = hazard_table(hazard, num_slots(n, cap)) if by_time is None else _UNUSED_HAZARD
+    inputs = Inputs(series, regressors, model, table, options, hazard_by_time=by_time)
     if weights is not None:
         check_takes_weights(model)
         inputs = inputs._replace(weights=checks.as_weights(weights, (*batch_shape, n)))
@@ -171,12 +181,43 @@ def hazard_table(hazard: Hazard, width: int) -> ArrayLike:
         checks.PROBABILITY.check(hazard=hazard)
         return hazard
     table = jnp.broadcast_to(checks.as_floats(hazard(jnp.arange(1, width + 1)), "hazard"), (width,))
-    is_probability = checks.SHARE.holds(table)
-    if not isinstance(table, jax.core.Tracer) and not is_probability.all():
+    if not isinstance(table, jax.core.Tracer) and not checks.SHARE.holds(table).all():
         raise ValueError("hazard must give a probability from 0 to 1 at every run length")
-    # A function may forbid or force a change; logarithms need that to be only nearly so.
-    nearly = jnp.clip(table, _LEAST_HAZARD, 1 - jnp.finfo(table.dtype).epsneg)
-    return jnp.where(is_probability, nearly, jnp.nan)
+    return strictly_between(table)
+
+
+def strictly_between(hazards: Array) -> Array:
+    """Hazards may forbid or force a change, but logarithms need that to be only nearly so. NaN if out of range."""
+    nearly = jnp.clip(hazards, _LEAST_HAZARD, 1 - jnp.finfo(hazards.dtype).epsneg)
+    return jnp.where(checks.SHARE.holds(hazards), nearly, jnp.nan)
+
+
+def _hazard_by_time(hazard: Hazard, batch_shape: Shape, n: int) -> Array | None:
+    """The hazard as `[..., n]`, unless it is a function, or one number for each series."""
+    shape = () if callable(hazard) else np.shape(hazard)
+    is_per_series = _broadcasts(shape, batch_shape)
+    is_by_time = bool(shape) and _broadcasts(shape, (*batch_shape, n))
+    if is_per_series:
+        if is_by_time and shape[-1] > 1:
+            warnings.warn(
+                f"hazard of shape {shape} fits both the batch and time, and is taken as one for each series. "
+                "Say which with an axis more: hazard[..., None] for each series, or hazard[None] for each time",
+                stacklevel=2,
+            )
+        return None
+    if not is_by_time:
+        raise ValueError(
+            f"hazard must broadcast to the batch's shape {batch_shape}, or to {(*batch_shape, n)} to vary "
+            f"with time; got shape {shape}"
+        )
+    chances = checks.as_numbers(hazard, "hazard")
+    checks.SHARE.check_known(hazard=chances)
+    xp = jnp if isinstance(chances, Array) else np
+    return checks.as_floats(xp.broadcast_to(chances, (*shape[:-1], n)), "hazard")
+
+
+def _broadcasts(shape: Shape, to: Shape) -> bool:
+    return len(shape) <= len(to) and all(size in (1, full) for size, full in zip(shape[::-1], to[::-1]))
 
 
 def _checked_covariates(
@@ -201,19 +242,20 @@ def _run(
     x, batch_shape = inputs.x, inputs.batch_shape
     table_shape = jnp.shape(inputs.hazard) if is_hazard_a_table else ()
     covariates = jnp.zeros((0, x.shape[-1])) if inputs.covariates is None else inputs.covariates
-    options = (
-        jnp.broadcast_to(covariates, batch_shape + covariates.shape[-2:]),
-        inputs.model.broadcast(x.shape[:-1]),
-        jnp.broadcast_to(inputs.hazard, batch_shape + table_shape),
-        jnp.broadcast_to(inputs.threshold, batch_shape),
-    )
-    options = jax.tree.map(lambda leaf: leaf.astype(x.dtype), options)
-    weights = inputs.weights
-    if weights is not None:
-        weights = jnp.broadcast_to(weights, batch_shape + x.shape[-1:]).astype(x.dtype)
-    inputs = Inputs(
-        x, *jax.tree.map(partial(sharded_like, x, len(batch_shape)), (*options, inputs.key_words, weights))
-    )
+
+    def for_each_series(values: PyTree, own_shape: Shape = ()) -> PyTree:
+        return jax.tree.map(lambda leaf: jnp.broadcast_to(leaf, batch_shape + own_shape), values)
+
+    floats = {
+        "covariates": for_each_series(covariates, covariates.shape[-2:]),
+        "model": inputs.model.broadcast(x.shape[:-1]),
+        "hazard": for_each_series(inputs.hazard, table_shape),
+        "options": for_each_series(inputs.options),
+        "weights": for_each_series(inputs.weights, x.shape[-1:]),
+        "hazard_by_time": for_each_series(inputs.hazard_by_time, x.shape[-1:]),
+    }
+    beside_x = jax.tree.map(lambda leaf: leaf.astype(x.dtype), floats) | {"key_words": inputs.key_words}
+    inputs = Inputs(x, **jax.tree.map(partial(sharded_like, x, len(batch_shape)), beside_x))
 
     def on_rows(rows: Inputs, traced: PyTree) -> Result:
         return function(rows, *traced, **dict(static))

@@ -16,11 +16,13 @@ from jaxcp.backend.entry import entry_point
 from jaxcp.backend.recursions import Blocking
 from jaxcp.backend.snapshots import revised
 from jaxcp.backend.vectors import first_argmax, fold_max
-from jaxcp.base import checks
+from jaxcp.base import checks, precision
+from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.base.random import FIRST_FREE_STREAM, key_words, threefry, unit_interval
 from jaxcp.base.special import exp_of_negative
 from jaxcp.base.types import Shape
-from jaxcp.bayes import blocks
+from jaxcp.bayes import blocks, levels
+from jaxcp.bayes.levels import Fits, Holding
 from jaxcp.bayes.passes import (
     Point,
     begin,
@@ -33,11 +35,13 @@ from jaxcp.bayes.passes import (
 )
 from jaxcp.bayes.problem import Problem, prepare
 from jaxcp.bayes.recursion import Runs, Step, advance
-from jaxcp.bayes.request import Hazard, Inputs, Request, check_request, choose_model, num_slots
+from jaxcp.bayes.request import Hazard, Inputs, check_request, choose_model, num_slots
+from jaxcp.bayes.stops import log_closing
 from jaxcp.masks import trace_back
-from jaxcp.models import Model
+from jaxcp.models import Model, Moments
 
-_PASSES = 5  # of the filter, or their like in time
+PASSES = 5  # of the filter, or their like in time
+REMEDY = "use segment, or bocd with max_run_length"
 _MOST_CELLS_KEPT = 2**20  # up to here, storing every state is quicker than filtering twice
 _BELOW_ONE = 1 - 1e-7  # keeps a Gumbel draw finite
 
@@ -51,6 +55,11 @@ class ChangepointPosterior(NamedTuple):
     """The most probable segmentation."""
     log_evidence: Array
     valid: Array
+    mean: Array | None
+    """The posterior mean of each point's segment mean or rate, in the shape of `x`. A missing point gets that
+    of the point before, or NaN in a regression. None for a model without `segment_moments`."""
+    sd: Array | None
+    """Its posterior sd, which allows for where the changes may be."""
 
 
 class SegmentationDraw(NamedTuple):
@@ -73,15 +82,19 @@ def changepoint_posterior(
     covariates: ArrayLike | None = None,
     weights: ArrayLike | None = None,
 ) -> ChangepointPosterior:
-    """Find where the changes probably are, with hindsight. The arguments are those of `bocd`.
+    """Find where the changes probably are, and the level at each point, with hindsight.
+
+    The arguments are those of `bocd`.
 
     By default `kappa0` comes from the data, so that the prior covers the series' levels; see `models.Normal`.
     It is exact, and takes time in n² and memory in n^1.5, so it is refused beyond about 220,000 points.
     """
-    request = _checked(
-        x, hazard, model, covariates, weights, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0
-    )
-    return request.run(_posterior, timed=("change_prob", "is_change"))
+    model = choose_model(model, is_filtering=False, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
+    request = check_request(x, hazard, model, covariates, weights).within_limits(PASSES, REMEDY)
+    found = request.run(_posterior, timed=("change_prob", "is_change", "mean", "sd"))
+    if request.level is None or found.mean is None:
+        return found
+    return found._replace(mean=precision.added(found.mean, request.level[..., None]))
 
 
 @entry_point
@@ -104,23 +117,10 @@ def sample_segmentation(
     entry of `jax.random.split(key, batch_shape)`.
     """
     key = checks.as_key(key)
-    request = _checked(
-        x, hazard, model, covariates, weights, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0
-    )
+    model = choose_model(model, is_filtering=False, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
+    request = check_request(x, hazard, model, covariates, weights).within_limits(PASSES, REMEDY)
     inputs = request.inputs._replace(key_words=_words_for_each(key, request.inputs.batch_shape))
     return request._replace(inputs=inputs).run(_sample, timed=("is_change",))
-
-
-def _checked(
-    x: ArrayLike,
-    hazard: Hazard,
-    model: Model | None,
-    covariates: ArrayLike | None,
-    weights: ArrayLike | None,
-    **priors: PyTree,
-) -> Request:
-    request = check_request(x, hazard, choose_model(model, is_filtering=False, **priors), covariates, weights)
-    return request.within_limits(_PASSES, "use segment, or bocd with max_run_length")
 
 
 @partial(jax.jit, static_argnames="batch_shape")
@@ -129,11 +129,6 @@ def _words_for_each(key: Array, batch_shape: Shape) -> Array:
         return key_words(key)
     words = jax.vmap(key_words)(jax.random.split(key, batch_shape).ravel())
     return revised(words.reshape(*batch_shape, 2), "draws in a batch")
-
-
-def _log_closing(problem: Problem, time: Array, step: Step) -> Array:
-    """The log weight of each start for a segment that stops after `time`. The last one need not end."""
-    return jnp.where(time == problem.gaps.size - 1, step.log_posterior, step.log_ending)
 
 
 def _trace_back(problem: Problem, lengths: Array) -> Array:
@@ -155,85 +150,118 @@ class _Seen(NamedTuple):
     likeliest_length: Array  # of a segment that stops there
 
 
-def _smoothed(problem: Problem, num_cells: float) -> tuple[Array, Array, Array]:
-    """The probability of a start at each time, the log evidence, and each stop's likeliest earlier points.
+class _Closing(NamedTuple):
+    """Each run, if its segment stops at a point."""
 
-    Unless the batch has few cells, the filter's state is kept only every √n steps, and recomputed between.
-    """
+    log_share: Array
+    fits: Fits | None
+
+
+class Smoothed(NamedTuple):
+    """One series' posterior, by the times of its packed points."""
+
+    starts_here: Array  # the probability of a start
+    log_evidence: Array
+    is_change: Array
+    levels: Moments | None
+
+
+def _stepwise(like: Fits | None, problem: Problem, num_cells: float = math.inf) -> Smoothed:
+    """Unless the batch has few cells, the filter's state is kept only every √n steps, and recomputed between."""
     n, last_time = problem.x.shape[-1], problem.gaps.size - 1
     prior, fresh = begin(problem, num_slots(n, None))
 
-    def step(state: _Forward, point: Point) -> tuple[_Forward, PyTree]:
-        """Also what it saw, and the log chance of each run length if the point's segment stops there."""
-        take_in = partial(advance, prior, x=point.x, known=point.known, capped=False)
+    def step(state: _Forward, point: Point) -> tuple[_Forward, tuple[_Seen, _Closing]]:
+        take_in, is_last = (
+            partial(advance, prior, x=point.x, known=point.known, capped=False),
+            point.time == last_time,
+        )
         runs, of_all = take_in(state.runs)
         likeliest, of_likeliest = take_in(state.runs._replace(log_mass=state.log_likeliest), total=fold_max)
-        seen = _Seen(of_all.log_predictive, first_argmax(_log_closing(problem, point.time, of_likeliest)))
-        log_total = jnp.where(point.time == last_time, 0, runs.log_mass[0])
-        log_closing = _log_closing(problem, point.time, of_all) - log_total
-        return _Forward(runs, likeliest.log_mass), (seen, log_closing)
+        seen = _Seen(of_all.log_predictive, first_argmax(log_closing(of_likeliest, is_last)))
+        log_share = log_closing(of_all, is_last) - jnp.where(is_last, 0, runs.log_mass[0])
+        fits = None if like is None else levels.fits_of(problem.model, of_all.met)
+        return _Forward(runs, likeliest.log_mass), (seen, _Closing(log_share, fits))
 
-    def step_back(later: Array, point: tuple[Array, Array]) -> tuple[Array, Array]:
-        # `later[r]` is the probability that the next point joins a run of r points.
-        time, log_closing = point
-        stops_here = jnp.where(time == last_time, 1, later[0])
-        goes_on = jnp.pad(later[1:], (0, 1))
-        now = goes_on + stops_here * exp_of_negative(jnp.minimum(log_closing, 0))
-        return now, now[0]
+    def step_back(
+        later: Holding, point: tuple[Array, _Closing]
+    ) -> tuple[Holding, tuple[Array, Moments | None]]:
+        # `later.chance[r]` is the probability that the next point joins a run of r points.
+        time, (log_share, fits) = point
+        stops_here = jnp.where(time == last_time, 1, later.chance[0])
+        stopping = stops_here * exp_of_negative(jnp.minimum(log_share, 0)), fits and fits.moments
+        now = later.earlier(1).with_stop(*levels.zero_unless(time <= last_time, stopping))
+        return now, (now.chance[0], fits and now.level(fits.regressors))
 
     def block_forwards(state: _Forward, block: Point) -> tuple[_Forward, PyTree]:
         after, (seen, _) = lax.scan(step, state, block)
         return after, (state, seen)
 
-    def block_backwards(later: Array, saved: tuple[_Forward, Point]) -> tuple[Array, Array]:
+    def block_backwards(later: Holding, saved: tuple[_Forward, Point]) -> tuple[Holding, PyTree]:
         state, block = saved
-        _, (_, log_closing) = lax.scan(step, state, block)
-        return lax.scan(step_back, later, (block.time, log_closing), reverse=True)
+        _, (_, closings) = lax.scan(step, state, block)
+        return lax.scan(step_back, later, (block.time, closings), reverse=True)
 
     series = points(problem)
     start = _Forward(fresh, fresh.log_mass)
-    nothing_later = jnp.zeros_like(fresh.log_mass)
+    nothing_later = Holding.nothing(fresh.log_mass, like, len(fresh.log_mass))
     if num_cells <= _MOST_CELLS_KEPT:
-        seen, log_closing = lax.scan(step, start, series)[1]
-        _, starts_here = lax.scan(step_back, nothing_later, (series.time, log_closing), reverse=True)
+        seen, closings = lax.scan(step, start, series)[1]
+        _, found = lax.scan(step_back, nothing_later, (series.time, closings), reverse=True)
     else:
         squares = in_square_blocks(series)
-        times = jnp.arange(squares.time.size, dtype="int32")  # the filling must not repeat the last time
-        squares = squares._replace(time=times.reshape(squares.time.shape))
         states, seen = lax.scan(block_forwards, start, squares)[1]
-        _, starts_here = lax.scan(block_backwards, nothing_later, (states, squares), reverse=True)
-    starts_here, log_predictive, lengths = (values.ravel()[:n] for values in (starts_here, *seen))
-    return starts_here, observed_sum(problem, log_predictive), lengths
+        _, found = lax.scan(block_backwards, nothing_later, (states, squares), reverse=True)
+        seen, found = jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], (seen, found))
+    starts_here, moments = found
+    evidence = observed_sum(problem, seen.log_predictive)
+    return Smoothed(starts_here, evidence, _trace_back(problem, seen.likeliest_length), moments)
+
+
+def _in_blocks(like: Fits | None, problem: Problem, blocking: Blocking) -> tuple[Smoothed, Array]:
+    (starts_here, evidence, lengths, trail), is_accurate = blocks.smoothed(problem, blocking)
+    moments = like and levels.in_blocks(trail, starts_here, like)
+    moments = jax.tree.map(lambda leaf: leaf[: len(starts_here)], moments)
+    return Smoothed(starts_here, evidence, _trace_back(problem, lengths), moments), is_accurate
+
+
+def smooth(problems: Problem, like: Fits | None = None) -> Smoothed:
+    """Of each series; with its levels if `like` gives the shapes of the model's fits."""
+    stepwise = partial(_stepwise, like)
+    return for_each_problem(
+        stepwise,
+        problems,
+        blockwise=partial(_in_blocks, like),
+        pass_back="own",
+        differentiable=jax.vmap(stepwise),
+    )
 
 
 def _posterior(inputs: Inputs) -> ChangepointPosterior:
-    n = inputs.x.shape[-1]
+    n, problems = inputs.x.shape[-1], jax.vmap(prepare)(inputs)
+    like = levels.shapes_of_fits(problems)
 
-    def stepwise(problem: Problem, num_cells: float = math.inf) -> tuple[Array, Array, Array]:
-        starts_here, evidence, lengths = _smoothed(problem, num_cells)
-        return starts_here, evidence, _trace_back(problem, lengths)
-
-    def in_blocks(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, Array], Array]:
-        (starts_here, evidence, lengths), is_accurate = blocks.smoothed(problem, blocking)
-        return (starts_here, evidence, _trace_back(problem, lengths)), is_accurate
-
-    def report(
-        problem: Problem, starts_here: Array, evidence: Array, is_change: Array
-    ) -> ChangepointPosterior:
-        valid = problem.valid & ~jnp.isnan(evidence)
-        change_prob = jnp.where(jnp.arange(len(starts_here)) > 0, jnp.minimum(starts_here, 1), 0)
+    def report(problem: Problem, found: Smoothed) -> ChangepointPosterior:
+        gaps, valid = problem.gaps, problem.valid & ~jnp.isnan(found.log_evidence)
+        change_prob = jnp.where(jnp.arange(len(gaps.rank)) > 0, jnp.minimum(found.starts_here, 1), 0)
+        mean = sd = None
+        if like is not None and found.levels is not None:
+            # A missing point lies in the segment of the one before, but its regressors are not known.
+            is_known = valid if like.regressors is None else valid & gaps.observed
+            mean, sd = (
+                jnp.where(is_known, gaps.unpack_holding(values.T, values.T[..., :1]), jnp.nan)[..., :n]
+                for values in levels.mean_and_sd(problem.model, found.levels)
+            )
         return ChangepointPosterior(
-            change_prob=jnp.where(valid, problem.gaps.unpack(change_prob, 0), jnp.nan)[:n],
-            is_change=problem.gaps.unpack(is_change & valid, False)[:n],
-            log_evidence=jnp.where(valid, evidence, jnp.nan),
+            change_prob=jnp.where(valid, gaps.unpack(change_prob, 0), jnp.nan)[:n],
+            is_change=gaps.unpack(found.is_change & valid, False)[:n],
+            log_evidence=jnp.where(valid, found.log_evidence, jnp.nan),
             valid=valid,
+            mean=mean,
+            sd=sd,
         )
 
-    problems = jax.vmap(prepare)(inputs)
-    found = for_each_problem(
-        stepwise, problems, blockwise=in_blocks, pass_back="own", differentiable=jax.vmap(stepwise)
-    )
-    return jax.vmap(report)(problems, *found)
+    return jax.vmap(report)(problems, smooth(problems, like))
 
 
 def _sample(inputs: Inputs) -> SegmentationDraw:
@@ -244,7 +272,9 @@ def _sample(inputs: Inputs) -> SegmentationDraw:
             bits = threefry(words, FIRST_FREE_STREAM + time, jnp.arange(len(step.log_ending)))[0]
             exponential = -jnp.log1p(-jnp.minimum(unit_interval(bits), _BELOW_ONE))
             gumbel = -jnp.log(exponential).astype(step.log_ending.dtype)
-            return first_argmax(_log_closing(problem, time, step) + gumbel), step.log_predictive
+            return first_argmax(
+                log_closing(step, time == problem.gaps.size - 1) + gumbel
+            ), step.log_predictive
 
         lengths, log_predictive = filter_series(problem, draw_length, num_stages=num_filter_stages(num_cells))
         return _trace_back(problem, lengths), observed_sum(problem, log_predictive)

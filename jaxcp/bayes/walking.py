@@ -4,8 +4,9 @@ Arrays are `[a block's points, runs]`, with the shortest run first.
 """
 
 import math
+from collections.abc import Callable
 from functools import partial
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
@@ -16,7 +17,9 @@ from jaxtyping import PyTree
 from jaxcp.backend.recursions import stored_by_row
 from jaxcp.bayes.passes import begin, points
 from jaxcp.bayes.problem import Problem
-from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Kept, Known, predict
+from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Kept, Known, Met, predict
+
+Result = TypeVar("Result")
 
 
 class Block(NamedTuple):
@@ -59,6 +62,7 @@ class Layout(NamedTuple):
     empty: Kept  # for each run that starts in a block
     typical: Array  # a log density that is taken off each point's, to save the digits of their sums
     blocks: Block
+    by_time: Hazards | None = None  # `[points, 1]`, in place of `hazards`; see `during`
 
     @classmethod
     def of(cls, problem: Problem, width: int) -> "Layout":
@@ -95,16 +99,29 @@ class Layout(NamedTuple):
         prior = self.prior.narrowed(num_runs + 2 * self.width - 1)
         return self._replace(prior=prior, hazards=Hazards.of(prior.hazard))
 
+    def during(self, block: Block) -> "Layout":
+        """With that block's hazards, where they vary with time."""
+        hazard = block.known.hazard
+        return self if hazard is None else self._replace(by_time=Hazards.of(hazard[..., None]))
+
     def hazards_of(self, first_count: int, num_runs: int, *, num_points: int | None = None) -> Hazards:
         """For runs that hold `first_count` points, one more, and so on, before a block or its first points."""
+        if self.by_time is not None:
+            return jax.tree.map(lambda column: column[..., :num_points, :], self.by_time)
         first_row = first_count + self.width - 1
         rows = first_row + jnp.arange(num_points or self.width)[:, None] + jnp.arange(num_runs)
         return jax.tree.map(lambda table: table[rows] if table.ndim else table, self.hazards)
 
     def walk(self, first_count: int, num_runs: int, kept: Kept, block: Block) -> Walked:
         """Take such runs through a block. One with a negative count waits for its first point."""
+        return self.walk_keeping(first_count, num_runs, kept, block, lambda _: None)[0]
 
-        def step(carry: tuple[Kept, Array], timed: PyTree) -> tuple[tuple[Kept, Array], Array]:
+    def walk_keeping(
+        self, first_count: int, num_runs: int, kept: Kept, block: Block, keep: Callable[[Met], Result]
+    ) -> tuple[Walked, Result]:
+        """`walk`, and `keep(the runs as they met a point)` for each point."""
+
+        def step(carry: tuple[Kept, Array], timed: PyTree) -> tuple[tuple[Kept, Array], tuple[Array, Result]]:
             kept, log_mass = carry
             first, point = timed
 
@@ -115,22 +132,24 @@ class Layout(NamedTuple):
                 return lax.dynamic_slice_in_dim(table, row, num_runs, -1, allow_negative_indices=False)
 
             table, goes_on = jax.tree.map(of_these_runs, (self.prior.table, self.hazards.goes_on))
+            if point.known.hazard is not None:
+                goes_on = Hazards.of(point.known.hazard).goes_on
             counts = (first + jnp.arange(num_runs, dtype="int32")).astype(point.x.dtype)
-            added, log_density = predict(
+            met, log_density = predict(
                 self.prior.model, kept, jnp.maximum(counts, 0), table, point.previous, point.x, point.known
             )
             log_joint = log_mass + (log_density - self.typical)
-            after = added, log_joint + goes_on
+            after = met.kept, log_joint + goes_on
             if first_count >= 0:
-                return after, log_joint
+                return after, (log_joint, keep(met))
             has_started = counts >= 0
             after = jax.tree.map(partial(jnp.where, has_started), after, carry)
-            return after, jnp.where(has_started, log_joint, IMPOSSIBLE)
+            return after, (jnp.where(has_started, log_joint, IMPOSSIBLE), keep(met))
 
         firsts = first_count + np.arange(len(block.x), dtype="int32")
         start = kept, jnp.zeros_like(self.typical, shape=num_runs)
-        (kept, log_lasting), log_joint = lax.scan(step, start, (firsts, block), unroll=True)
-        return Walked(kept, log_joint, log_lasting)
+        (kept, log_lasting), (log_joint, by_point) = lax.scan(step, start, (firsts, block), unroll=True)
+        return Walked(kept, log_joint, log_lasting), by_point
 
 
 def shortest_runs(of_runs: PyTree, count: int) -> PyTree:

@@ -4,7 +4,7 @@ import abc
 import dataclasses
 import functools
 import inspect
-from typing import ClassVar, NamedTuple, Self
+from typing import ClassVar, NamedTuple, Self, cast
 
 import jax
 import jax.numpy as jnp
@@ -35,14 +35,26 @@ class Context(NamedTuple):
     elapsed: Array | None = None
     """The time since the run's first point. Missing points count only if `model.counts_time`."""
 
+    @property
+    def weights(self) -> tuple[Number, Array]:
+        """The new point's weight and the run's, with 1 for each point if the call has no `weights`."""
+        return 1.0 if self.weight is None else self.weight, cast(Array, self.total_weight)
+
+
+class Moments(NamedTuple):
+    """A mean and a variance. For a vector, that is its covariance matrix."""
+
+    mean: Array
+    variance: Array
+
 
 class Model(Pytree):
     """A prior over a segment's parameters, as the two methods that describe one run of points.
 
     A subclass becomes a frozen dataclass and a pytree: declare its priors as annotated fields. Write the
     methods for one run and one point; jaxcp maps them over run lengths and series. Only `empty` and `add` are
-    needed. `supports`, `with_defaults`, `tabulate` and `num_lags` are optional, and the other methods are
-    derived from these and the class variables.
+    needed. `segment_moments`, `next_moments`, `supports`, `with_defaults`, `tabulate` and `num_lags` are
+    optional, and the other methods are derived from these and the class variables.
     """
 
     rules: ClassVar[dict[str, checks.Rule]] = {}
@@ -64,6 +76,8 @@ class Model(Pytree):
     def __init_subclass__(cls) -> None:
         withdraw_inherited(cls, "level", ("empty", "add", "supports", "with_defaults"), default=None)
         withdraw_inherited(cls, "takes_weights", ("add",), default=False)
+        for method in ("segment_moments", "next_moments", "segment_regressors", "moments_origin"):
+            withdraw_inherited(cls, method, ("empty", "add"), default=getattr(Model, method))
         super().__init_subclass__()
 
     @abc.abstractmethod
@@ -73,6 +87,29 @@ class Model(Pytree):
     @abc.abstractmethod
     def add(self, stats: PyTree, x: Array, context: Context) -> tuple[PyTree, Array]:
         """The statistics after one more point, and the log density with which the run predicted it."""
+
+    def segment_moments(self, stats: PyTree, count: Array, total_weight: Array) -> Moments:
+        """The posterior mean and variance of a segment's mean or rate, given the statistics of its points.
+
+        `changepoint_posterior` needs it for `mean` and `sd`. A subclass that redefines `add` must give it again.
+        """
+        raise NotImplementedError
+
+    def next_moments(self, stats: PyTree, context: Context) -> Moments:
+        """The mean and variance of the density with which `add` predicts a point. `forecast` needs it."""
+        raise NotImplementedError
+
+    def segment_regressors(self, context: Context) -> Array | None:
+        """Where the mean moves within a segment: the vector that weighs `segment_moments` at this point."""
+        return None
+
+    def moments_origin(self) -> Number:
+        """What both methods measure their means from, so that a level far from zero costs them no digits."""
+        return 0.0
+
+    def defines(self, method: str) -> bool:
+        """Whether each channel's model has that optional method."""
+        return getattr(type(self.of_one_channel), method) is not getattr(Model, method)
 
     def tabulate(self, count: Array) -> PyTree:
         """Whatever depends on the count alone. It is computed once, and comes back as `context.table`."""

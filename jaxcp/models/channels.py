@@ -9,7 +9,7 @@ from jax import Array
 from jaxtyping import PyTree
 
 from jaxcp.base.types import Number, Numbers
-from jaxcp.models.base import Context, Model
+from jaxcp.models.base import Context, Model, Moments
 from jaxcp.models.normal import Normal
 
 
@@ -39,6 +39,18 @@ class Channels(Model):
     def add(self, stats: PyTree, x: Array, context: Context) -> tuple[PyTree, Array]:
         stats, log_densities = self._each("add", [0, 0, _CONTEXT_AXES], stats, x, context)
         return stats, jnp.asarray(sum(log_densities))
+
+    def segment_moments(self, stats: PyTree, count: Array, total_weight: Array) -> Moments:
+        return self._each("segment_moments", [0, None, None], stats, count, total_weight)
+
+    def next_moments(self, stats: PyTree, context: Context) -> Moments:
+        return self._each("next_moments", [0, _CONTEXT_AXES], stats, context)
+
+    def segment_regressors(self, context: Context) -> Array | None:
+        return self._each("segment_regressors", [_CONTEXT_AXES], context)
+
+    def moments_origin(self) -> Number:
+        return self._each("moments_origin", [])
 
     def tabulate(self, count: Array) -> PyTree:
         return self._each("tabulate", [None], count)

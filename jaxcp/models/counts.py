@@ -9,7 +9,7 @@ from jax import Array
 
 from jaxcp.base.special import stirling_error
 from jaxcp.base.types import FROM_DATA, Number
-from jaxcp.models.base import Context, Model
+from jaxcp.models.base import Context, Model, Moments
 
 
 class Poisson(Model):
@@ -50,6 +50,14 @@ class Poisson(Model):
         earlier_exposure = (self.beta0 + cast(Array, context.total_weight)) / context.weight
         mean, log_density = _negative_binomial(x, rate * context.weight, earlier_exposure)
         return mean / context.weight, log_density
+
+    def segment_moments(self, rate: Array, count: Array, total_weight: Array) -> Moments:
+        return Moments(rate, rate / (self.beta0 + total_weight))
+
+    def next_moments(self, rate: Array, context: Context) -> Moments:
+        exposure, earlier_exposure = context.weights
+        mean = exposure * rate
+        return Moments(mean, mean * (1 + exposure / (self.beta0 + earlier_exposure)))
 
 
 def _negative_binomial(x: Array, mean: Array, exposure: Array) -> tuple[Array, Array]:
@@ -108,9 +116,23 @@ class Bernoulli(Model):
         alike = jnp.where(x > 0, self.alpha0 + ones, self.beta0 + (context.count - ones))
         return ones + x, jnp.log(alike) - context.table
 
+    def segment_moments(self, ones: Array, count: Array, total_weight: Array) -> Moments:
+        successes, failures = self._beta_after(ones, total_weight)
+        total = successes + failures
+        return Moments(successes / total, (successes / total) * (failures / total) / (total + 1))
+
+    def next_moments(self, ones: Array, context: Context) -> Moments:
+        trials, earlier_trials = context.weights
+        chance = self.segment_moments(ones, context.count, earlier_trials)
+        all_trials = self.alpha0 + self.beta0 + earlier_trials + trials
+        return Moments(trials * chance.mean, trials * chance.variance * all_trials)
+
+    def _beta_after(self, ones: Array, trials: Array) -> tuple[Array, Array]:
+        return self.alpha0 + ones, self.beta0 + jnp.maximum(trials - ones, 0)
+
     def _beta_binomial(self, ones: Array, x: Array, trials: Array, earlier_trials: Array) -> Array:
         """As two independent counts given their sum, which keeps its digits for many trials."""
-        successes, failures = self.alpha0 + ones, self.beta0 + jnp.maximum(earlier_trials - ones, 0)
+        successes, failures = self._beta_after(ones, earlier_trials)
         exposure = (successes + failures) / trials
         of_successes, of_failures, of_sum = (
             _negative_binomial(count, shape / exposure, exposure)[1]

@@ -14,7 +14,7 @@ from jaxcp.base import checks
 from jaxcp.base.arrays import at_least
 from jaxcp.base.special import log1p, log_gamma_half_step
 from jaxcp.base.types import FROM_DATA, Number
-from jaxcp.models.base import Context, Model
+from jaxcp.models.base import Context, Model, Moments
 
 _FARTHEST = 1e15  # in prior sds; the square must fit a float32
 PUBLISHED_KAPPA0 = 1.0
@@ -156,7 +156,7 @@ class Normal(GaussianModel):
     Attributes:
         mu0: The prior mean; by default the series' median.
         kappa0: How many points `mu0` is worth. By default 1 in `bocd`, `fit_bocd` and streams. In
-            `changepoint_posterior` and `sample_segmentation` it is at most 1, and small enough for the
+            the functions with hindsight, such as `changepoint_posterior`, it is at most 1, and small enough for the
             prior to be about twice as wide as the spread of the series' levels.
         alpha0: Half the number of points that the prior variance is worth.
         beta0: `alpha0` times the prior variance; by default that of the noise, from differences.
@@ -207,6 +207,23 @@ class Normal(GaussianModel):
         scatter, log_kernel = stats.scatter.grown(increase, weights.alpha_after)
         return NormalStats(stats.mean + weights.gain * error, scatter), weights.log_constant + log_kernel
 
+    def noise_variance(self, scatter: Scatter, count: Array) -> Array:
+        """The posterior mean of the noise's variance. It is infinite until `alpha` is above 1."""
+        excess = self.alpha0 + count / 2 - 1
+        return scatter.beta * jnp.where(excess > 0, self.beta0 / jnp.where(excess > 0, excess, 1), jnp.inf)
+
+    def segment_moments(self, stats: PyTree, count: Array, total_weight: Array) -> Moments:
+        variance = self.noise_variance(stats.scatter, count) * (1 / (self.kappa0 + total_weight))
+        return Moments(stats.mean * jnp.sqrt(self.beta0), variance)
+
+    def next_moments(self, stats: PyTree, context: Context) -> Moments:
+        weight, total_weight = context.weights
+        mean, variance = self.segment_moments(stats, context.count, total_weight)
+        return Moments(mean, variance + self.noise_variance(stats.scatter, context.count) / weight)
+
+    def moments_origin(self) -> Number:
+        return self.mu0
+
 
 class KnownVariance(GaussianModel):
     """Unknown mean, with a Normal prior.
@@ -242,3 +259,14 @@ class KnownVariance(GaussianModel):
         weights = self._weights(context)
         error = self.standardise(x, self.variance) - mean
         return mean + weights.gain * error, weights.log_constant - weights.error_weight * error * error
+
+    def segment_moments(self, mean: Array, count: Array, total_weight: Array) -> Moments:
+        return Moments(mean * self.sd, self.variance / (self.kappa0 + total_weight))
+
+    def next_moments(self, mean: Array, context: Context) -> Moments:
+        weight, total_weight = context.weights
+        level = self.segment_moments(mean, context.count, total_weight)
+        return Moments(level.mean, level.variance + self.variance / weight)
+
+    def moments_origin(self) -> Number:
+        return self.mu0

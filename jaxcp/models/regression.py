@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxcp.base import checks
 from jaxcp.base.pytrees import static
 from jaxcp.base.types import FROM_DATA, Number
-from jaxcp.models.base import Context
+from jaxcp.models.base import Context, Moments
 from jaxcp.models.normal import Normal, Scatter
 
 
@@ -109,6 +109,24 @@ class Regression(Normal):
         scatter, log_kernel = stats.scatter.grown(increase, alpha_after)
         log_density = log_constant - 0.5 * jnp.log(variance) + log_kernel
         return RegressionStats(coefficients, root, scatter), log_density
+
+    def segment_moments(self, stats: RegressionStats, count: Array, total_weight: Array) -> Moments:
+        covariance = jnp.asarray(sum(column[:, None] * column for column in stats.root.T))
+        noise = self.noise_variance(stats.scatter, count)
+        return Moments(stats.coefficients * jnp.sqrt(self.beta0), noise * covariance)
+
+    def segment_regressors(self, context: Context) -> Array:
+        return jnp.stack(self._regressors(context))
+
+    def next_moments(self, stats: RegressionStats, context: Context) -> Moments:
+        regressors, (weight, _) = self._regressors(context), context.weights
+        projected = _weighted_sum(stats.root, regressors)
+        share = 1 / weight + _weighted_sum(projected, projected)  # in units of the noise's variance
+        mean = _weighted_sum(stats.coefficients, regressors) * jnp.sqrt(self.beta0)
+        return Moments(mean, share * self.noise_variance(stats.scatter, context.count))
+
+    def moments_origin(self) -> Number:
+        return self.mu0
 
 
 def _weighted_sum(rows: Array, weights: Iterable[Array]) -> Array:

@@ -1,0 +1,154 @@
+"""The mean signal, the number of changes, intervals and forecasts, against enumeration."""
+
+from functools import partial
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import jaxcp
+from jaxcp import models
+from jaxcp.backend import recursions, tuning
+from tests import segment_posteriors as exact
+from tests.helpers import KEY, compiler_optimising, gpu_schedule, quick_and_slow, steps
+
+N = 9
+Y, OTHER = steps(0, [3, 3, 3], [0, 4, -1]), steps(1, [4, 6], [2, -1])
+COUNTS, FLIPS = np.array([0, 2, 1, 9, 14, 8, 3, 1, 0.0]), np.array([0, 0, 0, 1, 1, 1, 1, 0, 1.0])
+WEIGHTS = np.array([1, 4, 2, 3, 1, 9, 2, 5, 1, 3.0])  # the last is the next point's
+SUCCESSES = np.array([0, 1, 0, 3, 1, 8, 0, 1, 0.0])
+PRIOR = {"mu0": 0.5, "alpha0": 2.0, "beta0": 1.5}
+KAPPA0, LEVEL = 0.25, 0.8
+GAPS = [0, 4, 4, 9]  # where missing points are put in
+BY_TIME = np.array([0.5, 0.1, 0.02, 0.6, 0.3, 0.05, 0.7, 0.1, 0.25])
+
+
+class Waits(models.Model):
+    """A user's own model. Its density is NaN at zero, which fills a series that has gaps."""
+
+    def empty(self, num_covariates):
+        return 2.0
+
+    def add(self, total, x, context):
+        shape = 3 + context.count
+        return total + x, jnp.log(shape / total) - (shape + 1) * jnp.log1p(x / total) + 0 * jnp.log(x)
+
+
+class DescribedWaits(Waits):
+    def segment_moments(self, total, count, total_weight):
+        mean = total / (count + 2)
+        return mean, mean**2 / (count + 1)
+
+    def next_moments(self, total, context):
+        mean, variance = self.segment_moments(total, context.count, context.total_weight)
+        return mean, 2 * variance + mean**2
+
+
+def constant(y, a, b, w, **prior):
+    return exact.gaussian(y[a:b], w[a : b + 1], np.full((b - a + 1, 1), KAPPA0**-0.5), **prior)
+
+
+def regression(y, a, b, w, time):
+    lagged = (np.r_[y[0], y] - 0.5) / np.sqrt(1.5 / 2)
+    design = np.c_[np.full(N + 1, KAPPA0**-0.5), time - time[a], 0.5 * lagged, 2 * OTHER]
+    return exact.gaussian(y[a:b], w[a : b + 1], design[a : b + 1], **PRIOR)
+
+
+REGRESSION = models.Regression(**PRIOR, kappa0=KAPPA0, trend=True, lags=1, covariate_scale=2.0)
+TWO = np.stack([Y, OTHER[:N]])
+# name -> the model, the series, and the segment from a up to b, given the series, its weights and its times
+MODELS = {
+    "normal": (models.Normal(**PRIOR, kappa0=KAPPA0), Y, lambda y, a, b, w, _: constant(y, a, b, w, **PRIOR)),
+    "known variance": (
+        models.KnownVariance(1, 2, KAPPA0),
+        Y,
+        lambda y, a, b, w, _: constant(y, a, b, w, mu0=1, variance=2),
+    ),
+    "poisson": (
+        models.Poisson(0.7, 0.2),
+        COUNTS,
+        lambda y, a, b, w, _: exact.poisson(y[a:b], w[a : b + 1], 0.7, 0.2),
+    ),
+    "bernoulli": (
+        models.Bernoulli(0.5, 0.8),
+        FLIPS,
+        lambda y, a, b, w, _: exact.binomial(y[a:b], w[a : b + 1], 0.5, 0.8),
+    ),
+    "regression": (REGRESSION, Y, regression),
+    "channels": (
+        models.Channels(REGRESSION),
+        TWO,
+        lambda y, *rest: exact.channels(*(regression(channel, *rest) for channel in y)),
+    ),
+    "own": (DescribedWaits(), COUNTS + 0.5, lambda y, a, b, w, _: exact.waits(y[a:b], 3, 2)),
+}
+
+
+def rising_hazard(length):
+    return 0.6 * length / (length + 4)
+
+
+def with_gaps(values):
+    return np.insert(values, GAPS, np.nan, -1)
+
+
+def summaries(x, coming, **options):
+    return (
+        jaxcp.changepoint_posterior(x, **options),
+        jaxcp.num_changes_posterior(x, max_changes=4, **options),
+        jaxcp.location_intervals(x, level=LEVEL, **options),
+        jaxcp.forecast(x, **coming, **options),
+    )
+
+
+def assert_matches_enumeration(name, is_plain):
+    """If it is not plain, the series has gaps, weights, and a hazard that varies with time."""
+    model, y, segment = MODELS[name]
+    spread, hazard = (np.asarray, rising_hazard) if is_plain else (with_gaps, BY_TIME)
+    options, coming = {"model": model, "hazard": hazard if is_plain else with_gaps(hazard)}, {}
+    weights = np.ones(N + 1)
+    if not is_plain and name != "own":
+        weights, y = WEIGHTS, SUCCESSES if name == "bernoulli" else y
+        options["weights"], coming["next_weight"] = with_gaps(weights[:N]), weights[N]
+    if model.of_one_channel.takes_covariates:
+        options["covariates"], coming["next_covariates"] = spread(OTHER[None, :N]), OTHER[N:]
+    seen = np.flatnonzero(~np.isnan(spread(Y)))
+    truth = exact.Enumerated(lambda a, b: segment(y, a, b, weights, np.r_[seen, seen[-1] + 1]), N, hazard)
+
+    with compiler_optimising(False):
+        posterior, count, intervals, coming = summaries(spread(y), coming, **options)
+    assert_close = partial(np.testing.assert_allclose, rtol=3e-4, atol=1e-5)
+    assert_close(posterior.change_prob[seen], truth.prob @ truth.masks)
+    assert_close([posterior.mean[..., seen], posterior.sd[..., seen]], truth.level(), atol=5e-5)
+    assert_close([coming.mean, coming.sd], truth.forecast())
+    assert_close(count.prob, truth.num_changes()[:5])
+    assert_close(count.prob_more, truth.num_changes()[5:].sum())
+    assert_close([count.log_evidence, posterior.log_evidence], [truth.log_evidence] * 2)
+    assert_close(count.log_evidence_no_change, truth.segments[0, N].log_evidence)
+    assert_close(count.log_bayes_factor, truth.log_bayes_factor(), atol=1e-4)
+    assert jaxcp.locations(intervals.is_change) == seen[truth.is_change].tolist()
+    bounds = np.stack([intervals.first, intervals.last], 1)
+    np.testing.assert_array_equal(bounds[intervals.is_change], seen[truth.intervals(LEVEL)])
+    assert (bounds[~intervals.is_change] == -1).all()
+
+
+@pytest.mark.parametrize("name", quick_and_slow(MODELS, "poisson"))
+def test_with_gaps_weights_and_a_hazard_by_time(name):
+    assert_matches_enumeration(name, is_plain=False)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("name", MODELS)
+def test_with_a_hazard_by_run_length(name):
+    assert_matches_enumeration(name, is_plain=True)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("name", "is_plain"), [("normal", True), ("regression", False)])
+def test_a_gpu_s_blocks(name, is_plain, monkeypatch):
+    monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 4)
+    monkeypatch.setattr(recursions, "_CELLS_WORTH_STAGING", 0 if is_plain else 2**30)
+    monkeypatch.setattr(recursions, "_STAGES", 2)
+    with gpu_schedule():
+        assert_matches_enumeration(name, is_plain)

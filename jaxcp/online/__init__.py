@@ -1,5 +1,6 @@
 """Detectors for streams: a fixed-size state, `init` and `step`."""
 
+from jaxcp.online.delays import Delay, DelayCurve, delay, delay_curve
 from jaxcp.online.detector import Detector, Info, Setting, run
 from jaxcp.online.false_alarms import calibrate
 from jaxcp.online.functional_cusum import FocusInfo, focus
@@ -10,6 +11,8 @@ from jaxcp.online.stream import Point, State
 
 __all__ = [
     "BocdInfo",
+    "Delay",
+    "DelayCurve",
     "Detector",
     "FocusInfo",
     "Info",
@@ -19,6 +22,8 @@ __all__ = [
     "bocd",
     "calibrate",
     "cusum",
+    "delay",
+    "delay_curve",
     "focus",
     "load",
     "run",

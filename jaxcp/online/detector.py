@@ -69,6 +69,8 @@ class Detector(Pytree):
 
     may_change: ClassVar[tuple[str, ...]] = ("threshold",)
     """The fields that may differ between saving a state and loading it."""
+    optional_memory: ClassVar[tuple[str, ...]] = ()
+    """The fields of the memory that only some options need. `load` drops them, or starts them afresh."""
 
     @abc.abstractmethod
     def start(self) -> PyTree:
@@ -102,6 +104,11 @@ class Detector(Pytree):
     @property
     def takes_weights(self) -> bool:
         """Whether each point comes with a weight, which is 1 where none is given."""
+        return False
+
+    @property
+    def learns_level(self) -> bool:
+        """Whether it learns from the stream what no change looks like, and so can't see one at the first point."""
         return False
 
     def settings(self) -> dict[str, Setting]:

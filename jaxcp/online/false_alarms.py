@@ -1,6 +1,5 @@
 """Set a threshold for a mean time between false alarms."""
 
-import dataclasses
 import math
 from functools import partial
 from typing import NamedTuple
@@ -10,29 +9,30 @@ from jax import Array, lax
 
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.snapshots import Reader
 from jaxcp.base import checks
 from jaxcp.base.callables import Traceable
-from jaxcp.base.random import FIRST_FREE_STREAM, as_threefry, derive_key
+from jaxcp.base.random import FIRST_FREE_STREAM, derive_key
 from jaxcp.base.results import Calibration
-from jaxcp.noise import Noise, draw, gaussian
+from jaxcp.base.types import Number
+from jaxcp.noise import Noise, draw
 from jaxcp.online.detector import Detector, run
 from jaxcp.online.stream import State
+from jaxcp.online.trials import from_origin, noise_for, on_own_scale
 
 _STREAMS = 32
 _SEARCH_ROUNDS = 7
 _SEARCH_ALARMS = 8  # expected in each stream of a round
-_LONGEST_BLOCK = 2**15
-_PILOT_BLOCKS = 2**12
+_BLOCK = 2**12  # points drawn at once
+_PIECE = 2**7  # points run at once; also how many peaks each stream gives
 _BRACKET = 0.25  # the last two thresholds are this far to each side, in the log of the pilot's tail share
-_MEAN_TIME = checks.Rule("from 5 to 10**7 points", lambda x: (x >= 5) & (x <= 10**7))
+MEAN_TIME = checks.Rule("from 5 to 10**7 points", lambda x: (x >= 5) & (x <= 10**7))
 
 
 @entry_point
 def calibrate(
     key: Array,
     detector: Detector,
-    mean_time: float,
+    mean_time: Number,
     *,
     noise: Noise | None = None,
     num_alarms: int = 4096,
@@ -44,34 +44,19 @@ def calibrate(
     Args:
         key: A random key.
         detector: An online detector. Its own threshold is ignored.
-        mean_time: The wanted mean time between false alarms; static.
+        mean_time: The wanted mean time between false alarms. A new one does not recompile.
         noise: A function `(key, shape)`. For a detector that expects Gaussian data it has unit variance, and
             is put on the detector's own mean and sd; Gaussian by default. For other models it must give the
-            data itself. It is drawn in independent blocks of at most 32,768 points.
+            data itself. It is drawn in independent blocks of 4,096 points.
         num_alarms: How many alarms the estimate rests on. The mean time is off by about its inverse root.
     """
-    _MEAN_TIME.check_scalar(mean_time=mean_time)
+    MEAN_TIME.check_scalar(mean_time=mean_time)
     checks.check_static_count(minimum=2 * _STREAMS * _SEARCH_ALARMS, num_alarms=num_alarms)
-    if not isinstance(detector, Detector) or detector.num_covariates:
-        raise ValueError("detector must be an online detector without covariates")
+    key, detector = checks.as_key(key), from_origin(detector)
     if not getattr(detector, "restart", True):
         raise ValueError("detector must have restart=True, or one false alarm would run into the next")
-    if noise is None and detector.expected_noise() is None:
-        raise ValueError(
-            "noise must be given for this model: a function (key, shape) that draws data with no change"
-        )
-    noise = gaussian() if noise is None else noise
-    checks.check_noise(noise=noise)
-    key, (_, length) = checks.as_key(key), _blocks(mean_time)
-    source = Reader().snapshot(noise, as_threefry(key), (_STREAMS, *detector.point_shape, length))
-    from_origin = dataclasses.replace(detector, origin=None)  # type: ignore[type-var]
-    return _calibrate(key, from_origin, Traceable.of(source), float(mean_time), num_alarms)
-
-
-def _blocks(mean_time: float) -> tuple[int, int]:
-    """How many blocks each stream takes in a round, and their length."""
-    num_blocks = math.ceil(_SEARCH_ALARMS * mean_time / _LONGEST_BLOCK)
-    return num_blocks, math.ceil(_SEARCH_ALARMS * mean_time / num_blocks)
+    source = noise_for(detector, noise, key, (_STREAMS, *detector.point_shape, _BLOCK))
+    return _calibrate(key, detector, source, checks.as_floats(mean_time, "mean_time"), num_alarms)
 
 
 class _Round(NamedTuple):
@@ -91,39 +76,48 @@ class _Bisection(NamedTuple):
 
 
 def _simulate_round(
-    key: Array, detector: Detector, noise: Noise, mean_time: float, state: State, index: Array
+    key: Array, detector: Detector, noise: Noise, num_pieces: Array, state: State, index: Array
 ) -> tuple[State, _Round]:
-    num_blocks, length = _blocks(mean_time)
-    span = math.ceil(length * num_blocks / (_PILOT_BLOCKS / _STREAMS))
-    centre, sd = (jnp.asarray(value)[..., None] for value in detector.expected_noise() or (0, 1))
+    """Run the streams through `num_pieces` pieces. Shapes do not depend on that number, so one program serves."""
+    pieces_a_block = _BLOCK // _PIECE
 
-    def run_block(state: State, block: Array) -> tuple[State, _Round]:
+    def run_block(block: Array, carry: tuple[State, _Round]) -> tuple[State, _Round]:
         block_key = derive_key(key, FIRST_FREE_STREAM + index, block)
-        xs = centre + sd * draw(noise, block_key, (_STREAMS, *detector.point_shape, length))
-        state, info = run(detector, xs, state)
-        spans = jnp.pad(jnp.nan_to_num(info.statistic), ((0, 0), (0, -length % span))).reshape(
-            _STREAMS, -1, span
-        )
-        return state, _Round(info.alarm.sum(), (~info.valid).sum(), spans.max(-1))
+        xs = on_own_scale(detector, draw(noise, block_key, (_STREAMS, *detector.point_shape, _BLOCK)))
+        first_piece = block * pieces_a_block
 
-    state, blocks = lax.scan(run_block, state, jnp.arange(num_blocks))
-    return state, _Round(blocks.num_alarms.sum(), blocks.num_invalid.sum(), blocks.peaks.ravel())
+        def run_piece(piece: Array, carry: tuple[State, _Round]) -> tuple[State, _Round]:
+            state, so_far = carry
+            state, info = run(detector, lax.dynamic_slice_in_dim(xs, piece * _PIECE, _PIECE, -1), state)
+            span = ((first_piece + piece) * _PIECE + jnp.arange(_PIECE)) // num_pieces
+            return state, _Round(
+                so_far.num_alarms + info.alarm.sum(),
+                so_far.num_invalid + (~info.valid).sum(),
+                so_far.peaks.at[span].max(jnp.nan_to_num(info.statistic).T),
+            )
+
+        return lax.fori_loop(0, jnp.minimum(num_pieces - first_piece, pieces_a_block), run_piece, carry)
+
+    nothing = _Round(jnp.zeros((), int), jnp.zeros((), int), jnp.full((_PIECE, _STREAMS), -jnp.inf))
+    return lax.fori_loop(0, (num_pieces - 1) // pieces_a_block + 1, run_block, (state, nothing))
 
 
-@partial(program, static=("mean_time", "num_alarms"))
+@partial(program, static=("num_alarms",))
 def _calibrate(
-    key: Array, detector: Detector, noise: Traceable, mean_time: float, num_alarms: int
+    key: Array, detector: Detector, noise: Traceable, mean_time: Array, num_alarms: int
 ) -> Calibration:
-    num_blocks, length = _blocks(mean_time)
-    wanted_alarms = _STREAMS * num_blocks * length / mean_time  # in a round
+    is_in_range = MEAN_TIME.holds(mean_time)
+    num_pieces = jnp.where(is_in_range, jnp.ceil(_SEARCH_ALARMS * mean_time / _PIECE), 1)
+    wanted_alarms = _STREAMS * num_pieces * _PIECE / mean_time  # in a round
     num_pairs = math.ceil(num_alarms / (2 * _STREAMS * _SEARCH_ALARMS))
 
     def simulate(threshold: Array, state: State, index: Array) -> tuple[State, _Round]:
-        return _simulate_round(key, detector.with_threshold(threshold), noise.value, mean_time, state, index)
+        tried = detector.with_threshold(threshold)
+        return _simulate_round(key, tried, noise.value, num_pieces.astype("int32"), state, index)
 
     fresh = detector.init(_STREAMS)
     _, pilot = simulate(jnp.asarray(jnp.inf), fresh, jnp.int32(0))
-    peaks = jnp.sort(pilot.peaks, descending=True)
+    peaks = jnp.sort(pilot.peaks.ravel(), descending=True)
 
     def try_threshold(search: _Bisection, index: Array) -> tuple[_Bisection, tuple[Array, Array, Array]]:
         # Rounds first bisect the ranks, then alternate between the two sides of the answer.
@@ -148,7 +142,7 @@ def _calibrate(
     threshold = thresholds[-1] - slope * log_excess[1]
     std_error = -slope / jnp.sqrt(alarms_by_side.sum())
     # A statistic on a lattice, or one that can't alarm so often, has no such threshold.
-    valid = (abs(log_excess.mean()) < 2 * _BRACKET) & (slope < 0)
+    valid = is_in_range & (abs(log_excess.mean()) < 2 * _BRACKET) & (slope < 0)
     return Calibration(
         jnp.where(valid, threshold, jnp.nan), jnp.where(valid, std_error, jnp.nan), invalid.sum(), valid
     )

@@ -31,6 +31,10 @@ class LevelDetector(Detector):
     def signs(self) -> tuple[int, ...]:
         return _SIGNS[self.direction]
 
+    @property
+    def learns_level(self) -> bool:
+        return self.mean is None
+
     def checked(self) -> Self:
         """Refuse wrong options, and take an origin if the mean is far from zero."""
         checks.FINITE.check_scalar(mean=0 if self.mean is None else self.mean)

@@ -1,7 +1,7 @@
 """BOCD (Adams and MacKay, 2007) on a stream."""
 
 from functools import partial
-from typing import NamedTuple
+from typing import ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +10,13 @@ from jax import Array
 from jaxtyping import ArrayLike
 
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.vectors import shifted_in
 from jaxcp.base import checks
+from jaxcp.base.arrays import at
 from jaxcp.base.gaps import Gaps
 from jaxcp.base.pytrees import static
 from jaxcp.base.types import Number, Numbers, Shape
+from jaxcp.bayes.alarms import hazard_for, lag_rule, recent_change
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, Filter, Known, Runs, advance, summarise
 from jaxcp.bayes.request import Hazard, centred_for, check_takes_weights, choose_model, hazard_table
 from jaxcp.models import Model
@@ -25,12 +28,26 @@ from jaxcp.online.stream import Point
 _PRIOR_TOLERANCE = 1e-6  # a warm-up rounds otherwise on other hardware
 
 
+class Waiting(NamedTuple):
+    """What an alarm with a lag remembers. Zeros suit a state that was saved without it."""
+
+    seen_at_alarm: Array  # the points observed before the last one
+    num_skipped: Array  # by run length, the missing points since the run began
+
+    def after(self, num_skipped: Array, seen: Array, *, is_alarm: Array) -> "Waiting":
+        """After a point that followed `seen` observed ones, and then `num_skipped` missing ones."""
+        had_begun = jnp.arange(len(self.num_skipped)) > 0
+        grown = jnp.where(had_begun, self.num_skipped + num_skipped, 0)
+        return Waiting(jnp.where(is_alarm, seen, self.seen_at_alarm), shifted_in(self.num_skipped, grown))
+
+
 class BocdMemory(NamedTuple):
     """The run-length posterior."""
 
     runs: Runs
     seen: Array  # how many points were observed
     last_time: Array  # of the last of them
+    waiting: Waiting | None = None
 
 
 @with_blanks
@@ -42,7 +59,7 @@ class BocdInfo(NamedTuple):
     statistic: Array
     valid: Array | bool
     cp_prob: Array
-    """The probability of a change at the point before."""
+    """The probability of a change at the point before; with `lag`, within that many points."""
     run_length_map: Array
     """The most probable run length; -1 at a skipped point."""
     log_predictive: Array
@@ -57,6 +74,9 @@ class StreamingBocd(Detector):
     channel_shape: Shape = static(())
     covariate_count: int = static(0)
     is_weighted: bool = static(False)
+    lag: Number | None = None
+
+    optional_memory: ClassVar = ("waiting",)
 
     @property
     def takes_weights(self) -> bool:
@@ -74,36 +94,48 @@ class StreamingBocd(Detector):
         runs = self.prior.start(
             self.width, jnp.zeros(self.point_shape), self.num_covariates, is_weighted=self.is_weighted
         )
-        return BocdMemory(runs, seen=jnp.int32(0), last_time=jnp.int32(-1))
+        waiting = None if self.lag is None else Waiting(jnp.int32(0), jnp.zeros(self.width, "int32"))
+        return BocdMemory(runs, seen=jnp.int32(0), last_time=jnp.int32(-1), waiting=waiting)
 
     def advance(self, memory: BocdMemory, point: Point) -> tuple[BocdMemory, BocdInfo]:
         # The first point stands in for the lags before it.
         runs = memory.runs._replace(previous=jnp.where(memory.seen == 0, point.x, memory.runs.previous))
-        model, num_skipped = self.prior.model, (point.time - memory.last_time - 1).astype(point.x.dtype)
-        runs, step = advance(
-            self.prior, runs, point.x, Known(point.covariates, point.weight, num_skipped), capped=True
-        )
+        model, num_skipped = self.prior.model, point.time - memory.last_time - 1
+        known = Known(point.covariates, point.weight, num_skipped.astype(point.x.dtype))
+        runs, step = advance(self.prior, runs, point.x, known, capped=True)
         cp_prob, run_length = summarise(runs, capped=True)
+        if (waiting := memory.waiting) is None:
+            statistic, onset = cp_prob * (memory.seen >= ALARM_RUN_LENGTH), memory.last_time
+        else:
+            since_alarm = memory.seen - waiting.seen_at_alarm
+            cp_prob, statistic, length = recent_change(runs, jnp.asarray(self.lag), memory.seen, since_alarm)
+            waiting = waiting.after(num_skipped, memory.seen, is_alarm=statistic > self.threshold)
+            onset = point.time + 1 - length - at(waiting.num_skipped, length)
         nan_if_impossible = 0 * step.log_predictive
-        statistic = cp_prob * (memory.seen >= ALARM_RUN_LENGTH) + nan_if_impossible
+        statistic += nan_if_impossible
         info = BocdInfo(
             alarm=statistic > self.threshold,
-            onset=memory.last_time,
+            onset=onset,
             statistic=statistic,
             valid=True if point.weight is None else model.supports_weighted(point.x, point.weight).all(),
             cp_prob=cp_prob,
             run_length_map=run_length,
             log_predictive=step.log_predictive,
         )
-        return BocdMemory(runs, memory.seen + 1, point.time), info
+        return BocdMemory(runs, memory.seen + 1, point.time, waiting), info
 
     def accepts(self, memory: BocdMemory, x: Array) -> Array:
         model, hazard = self.prior.model, self.prior.hazard
         return (
             model.is_proper()
             & checks.PROBABILITY.holds(hazard).all()
+            & (self.lag is None or lag_rule(self.width - 1).holds(self.lag))
             & (self.is_weighted or model.supports(x).all())
         )
+
+    @property
+    def learns_level(self) -> bool:
+        return True
 
     def expected_noise(self) -> tuple[Number, Number] | None:
         model = self.prior.model.of_one_channel
@@ -124,12 +156,13 @@ class StreamingBocd(Detector):
 @entry_point
 def bocd(
     *,
-    hazard: Hazard = 0.04,
+    hazard: Hazard | None = None,
     mu0: ArrayLike | None = None,
     kappa0: ArrayLike = 1.0,
     alpha0: ArrayLike = 3.0,
     beta0: ArrayLike | None = None,
     threshold: Number = 0.5,
+    lag: Number | None = None,
     model: Model | None = None,
     max_run_length: int = 255,
     warm_up: ArrayLike | None = None,
@@ -140,6 +173,7 @@ def bocd(
     """`jaxcp.bocd` for a stream. It can't look ahead for its priors, so give them, or give `warm_up`.
 
     Args:
+        lag: Alarm on the chance that the run is at most this long. None is the published rule.
         max_run_length: Longer runs are merged into one. A step takes time in proportion to it.
         warm_up: Earlier data, `[n]` or `[channels, n]`, from which to set the priors that you leave out.
         num_channels: For `models.Channels`, unless `warm_up` or the priors show it.
@@ -152,7 +186,14 @@ def bocd(
         check_takes_weights(model)
     checks.check_static_count(minimum=0, num_covariates=num_covariates)
     checks.SHARE.check_scalar(threshold=threshold)
-    checks.check_per_series((), hazard=None if callable(hazard) else hazard)
+    if lag is not None:
+        lag_rule(max_run_length).check_scalar(lag=lag)
+    hazard = hazard_for(lag, hazard)
+    if not callable(hazard) and np.ndim(hazard):
+        raise ValueError(
+            f"hazard must be one number or a function for a stream, got shape {np.shape(hazard)}. To vary it "
+            "with time, go on from the same state with a detector of another hazard"
+        )
     history = None if warm_up is None else checks.series_of_numbers(warm_up, "warm_up")
     if history is not None and history.ndim != 1 + model.has_channels:
         expected = "[channels, n]" if model.has_channels else "[n]"
@@ -168,7 +209,9 @@ def bocd(
     model = model if origin is None else model.shifted(-origin)
     width = max_run_length + 1
     prior = _filter(model.broadcast(point_shape), hazard_table(hazard, width), width)
-    return StreamingBocd(threshold, prior, width, point_shape, num_covariates, bool(weighted), origin=origin)
+    return StreamingBocd(
+        threshold, prior, width, point_shape, num_covariates, bool(weighted), lag, origin=origin
+    )
 
 
 def _count_channels(given: int | None, history: Numbers | None, model: Model) -> int:

@@ -36,6 +36,7 @@ def load(path: str | os.PathLike[str], detector: Detector) -> State:
     if header["version"] == 1:
         saved, settings = version_1.comparable_settings(saved, settings, detector)
         arrays = version_1.renamed(arrays, fresh)
+    arrays = _with_optional_memory(arrays, fresh, detector)
     for name in (*settings, *saved):
         if name not in settings or name not in saved or not _is_same(saved[name], settings[name]):
             now = np.asarray(settings[name].value).tolist() if name in settings else None
@@ -54,6 +55,16 @@ def load(path: str | os.PathLike[str], detector: Detector) -> State:
     )
     shift = np.asarray(header.get("origin", 0.0)) - _origin(detector)
     return state._replace(memory=detector.shifted_memory(state.memory, shift)) if shift.any() else state
+
+
+def _with_optional_memory(
+    arrays: dict[str, np.ndarray], fresh: dict[str, Array], detector: Detector
+) -> dict[str, np.ndarray]:
+    """The saved arrays, with just those optional ones that this detector has."""
+    optional = tuple(f"memory.{field}." for field in detector.optional_memory)
+    defaults = {name: np.asarray(leaf) for name, leaf in fresh.items() if f"{name}.".startswith(optional)}
+    wanted = (name for name in arrays if name in fresh or not f"{name}.".startswith(optional))
+    return defaults | {name: arrays[name] for name in wanted}
 
 
 def _by_path(state: State) -> dict[str, Array]:

@@ -13,7 +13,7 @@ from jaxcp.backend.batching import map_streams, on_flat_batch, sharded_like
 from jaxcp.backend.compiling import program
 from jaxcp.backend.loops import elementwise_scan, long_scan, spare_steps
 from jaxcp.base import checks
-from jaxcp.base.arrays import at_least
+from jaxcp.base.arrays import at, at_least
 from jaxcp.base.types import Shape
 
 if TYPE_CHECKING:
@@ -138,6 +138,24 @@ def _run_stream(detector: "Detector", stream: _Stream) -> tuple[State, PyTree]:
     scan = elementwise_scan if _is_scalar(stream.state) else long_scan
     after, infos = scan(lambda state, point: _take_in(detector, state, *point), stream.state, points)
     return after, jax.tree.map(lambda leaf: jnp.moveaxis(leaf[:n], 0, -1), infos)
+
+
+def run_to_alarm(detector: "Detector", state: State, xs: Array, count: Array) -> tuple[State, Array, Array]:
+    """Feed one stream at most `count` of these points, and stop at an alarm. Also whether there was one, and
+    whether all points were valid."""
+    points, first_time = xs.T, state.time
+    weight = jnp.ones(int(detector.takes_weights), xs.dtype)
+
+    def goes_on(carry: tuple[State, Array, Array]) -> Array:
+        state, alarm, valid = carry
+        return (state.time - first_time < count) & ~alarm & valid
+
+    def step(carry: tuple[State, Array, Array]) -> tuple[State, Array, Array]:
+        state, _, _ = carry
+        state, info = _take_in(detector, state, at(points, state.time - first_time), weight)
+        return state, info.alarm, info.valid
+
+    return lax.while_loop(goes_on, step, (state, jnp.bool_(False), jnp.bool_(True)))
 
 
 def _take_in(detector: "Detector", state: State, x: Array, covariates: Array) -> tuple[State, PyTree]:

@@ -83,7 +83,8 @@ class _Locator(Follower):
             self.begins.at[:, time].get(mode="clip") for time in (stops.time, stops.time + 1)
         )
         ends_a_stretch = (stops.time == self.last_time) | (next_begin > begin)
-        is_inside = jnp.arange(log_share.shape[1]) > begin[..., None]
+        start = jnp.arange(log_share.shape[1])
+        is_inside = (start > begin[..., None]) & (start <= stops.time[:, None])
         log_after += jnp.where(ends_a_stretch[..., None] & is_inside, log_share, 0).sum(1)
         return log_after, jnp.take_along_axis(log_share, begin.T, 1)
 

@@ -12,9 +12,11 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, Float, PyTree
 
+from jaxcp.backend.compiling import is_outermost
 from jaxcp.backend.entry import entry_point
 from jaxcp.backend.recursions import Blocking
 from jaxcp.backend.snapshots import revised
+from jaxcp.backend.unused import leanest
 from jaxcp.backend.vectors import first_argmax, fold_max
 from jaxcp.base import checks, precision
 from jaxcp.base.arrays import merge_leading_axes
@@ -91,7 +93,8 @@ def changepoint_posterior(
     """
     model = choose_model(model, is_filtering=False, mu0=mu0, kappa0=kappa0, alpha0=alpha0, beta0=beta0)
     request = check_request(x, hazard, model, covariates, weights).within_limits(PASSES, REMEDY)
-    found = request.run(_posterior, timed=("change_prob", "is_change", "mean", "sd"))
+    timed = "change_prob", "is_change", "mean", "sd"
+    found = request.run(_posterior, timed=timed, is_all_used=is_outermost())
     if request.level is None or found.mean is None:
         return found
     return found._replace(mean=precision.added(found.mean, request.level[..., None]))
@@ -237,7 +240,16 @@ def smooth(problems: Problem, like: Fits | None = None) -> Smoothed:
     )
 
 
-def _posterior(inputs: Inputs) -> ChangepointPosterior:
+def _smooth_with_levels_if_used(problems: Problem, like: Fits) -> Smoothed:
+    def with_levels() -> tuple[Smoothed, Moments | None]:
+        found = smooth(problems, like)
+        return found._replace(levels=None), found.levels
+
+    found, moments = leanest(partial(smooth, problems), with_levels)
+    return found._replace(levels=moments)
+
+
+def _posterior(inputs: Inputs, *, is_all_used: bool) -> ChangepointPosterior:
     n, problems = inputs.x.shape[-1], jax.vmap(prepare)(inputs)
     like = levels.shapes_of_fits(problems)
 
@@ -261,7 +273,9 @@ def _posterior(inputs: Inputs) -> ChangepointPosterior:
             sd=sd,
         )
 
-    return jax.vmap(report)(problems, smooth(problems, like))
+    if like is None or is_all_used:
+        return jax.vmap(report)(problems, smooth(problems, like))
+    return jax.vmap(report)(problems, _smooth_with_levels_if_used(problems, like))
 
 
 def _sample(inputs: Inputs) -> SegmentationDraw:

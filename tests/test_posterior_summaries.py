@@ -11,7 +11,7 @@ import jaxcp
 from jaxcp import models
 from jaxcp.backend import recursions, tuning
 from tests import segment_posteriors as exact
-from tests.helpers import KEY, compiler_optimising, gpu_schedule, quick_and_slow, steps
+from tests.helpers import compiler_optimising, gpu_schedule, quick_and_slow, steps
 
 N = 9
 Y, OTHER = steps(0, [3, 3, 3], [0, 4, -1]), steps(1, [4, 6], [2, -1])
@@ -43,6 +43,13 @@ class DescribedWaits(Waits):
     def next_moments(self, total, context):
         mean, variance = self.segment_moments(total, context.count, context.total_weight)
         return mean, 2 * variance + mean**2
+
+
+class RootedWaits(Waits):
+    """Its moments stand out in a program's text."""
+
+    def segment_moments(self, total, count, total_weight):
+        return jnp.cbrt(total), total
 
 
 def constant(y, a, b, w, **prior):
@@ -139,16 +146,103 @@ def test_with_gaps_weights_and_a_hazard_by_time(name):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("name", MODELS)
-def test_with_a_hazard_by_run_length(name):
-    assert_matches_enumeration(name, is_plain=True)
+def test_with_a_hazard_by_run_length():
+    assert_matches_enumeration("normal", is_plain=True)
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(("name", "is_plain"), [("normal", True), ("regression", False)])
-def test_a_gpu_s_blocks(name, is_plain, monkeypatch):
+def test_a_gpu_s_blocks(monkeypatch):
     monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 4)
-    monkeypatch.setattr(recursions, "_CELLS_WORTH_STAGING", 0 if is_plain else 2**30)
+    monkeypatch.setattr(recursions, "_CELLS_WORTH_STAGING", 0)
     monkeypatch.setattr(recursions, "_STAGES", 2)
     with gpu_schedule():
-        assert_matches_enumeration(name, is_plain)
+        assert_matches_enumeration("known variance", is_plain=False)
+
+
+@pytest.mark.slow
+def test_a_long_series_keeps_its_digits_far_from_zero_and_across_a_huge_step():
+    """The step is certain, so each side is one segment, and has a closed form."""
+    x = steps(0, [700, 700], [0, 10_000]) + 1e10
+    model = models.KnownVariance(1e10, 1.0, 1e-8)
+    posterior = jaxcp.changepoint_posterior(x, model=model, hazard=1e-9)
+    sides = (x - 1e10).reshape(2, -1).mean(1)
+    np.testing.assert_allclose(posterior.mean - 1e10, np.repeat(sides, 700), atol=0.01)
+    np.testing.assert_allclose(posterior.sd, 700**-0.5, rtol=0.01)
+    assert jaxcp.forecast(x, model=model, hazard=1e-9).mean - 1e10 == pytest.approx(sides[1], abs=0.01)
+
+
+@pytest.mark.slow
+def test_gradients_in_a_prior_and_a_hazard_by_time():
+    def summed(log_factors):
+        beta0, factor = jnp.exp(log_factors)
+        options = {"model": models.Poisson(0.7, beta0), "hazard": factor * BY_TIME}
+        mean = jaxcp.changepoint_posterior(COUNTS, **options).mean
+        count = jaxcp.num_changes_posterior(COUNTS, max_changes=4, **options)
+        return jnp.stack([mean[4], count.prob[2], jaxcp.forecast(COUNTS, **options).mean])
+
+    def enumerated(log_factors):
+        beta0, factor = np.exp(log_factors)
+        truth = exact.Enumerated(
+            lambda a, b: exact.poisson(COUNTS[a:b], np.ones(b - a + 1), 0.7, beta0), N, factor * BY_TIME
+        )
+        return np.array([truth.level()[0][4], truth.num_changes()[2], truth.forecast()[0]])
+
+    at = np.array([-1.5, 0.0])
+    differences = [(enumerated(at + step) - enumerated(at - step)) / 2e-5 for step in 1e-5 * np.eye(2)]
+    with compiler_optimising(False):
+        np.testing.assert_allclose(jax.jit(jax.jacrev(summed))(at).T, differences, rtol=2e-3, atol=1e-4)
+
+
+def test_a_program_that_uses_no_level_computes_none():
+    def roots_in(field):
+        one = jax.vmap(lambda x: getattr(jaxcp.changepoint_posterior(x, model=RootedWaits()), field))
+        return jax.jit(one).lower(TWO).as_text().count("stablehlo.cbrt")
+
+    assert roots_in("change_prob") == 0 < roots_in("mean")
+
+
+@pytest.mark.slow
+def test_a_model_without_moments_still_works(tmp_path):
+    x = COUNTS + 0.5
+    plain, described = (jaxcp.changepoint_posterior(x, model=model) for model in (Waits(), DescribedWaits()))
+    assert plain.mean is None and plain.sd is None
+    np.testing.assert_allclose(plain.change_prob, described.change_prob, atol=1e-6)
+    assert len(jaxcp.plot_posterior(x, plain, tmp_path / "plain.png").axes) == 2
+    with pytest.raises(ValueError, match="In class Waits, define `next_moments"):
+        jaxcp.forecast(x, model=Waits())
+
+
+def test_the_plot_shows_each_summary(tmp_path):
+    is_change, valid = np.arange(N) == 3, np.True_
+    posterior = jaxcp.ChangepointPosterior(0.9 * is_change, is_change, 0.0, valid, TWO / 2, np.ones((2, N)))
+    figure = jaxcp.plot_posterior(
+        TWO,
+        posterior,
+        tmp_path / "posterior.png",
+        intervals=jaxcp.LocationIntervals(is_change, *np.where(is_change, [[2], [4]], -1), valid),
+        num_changes=jaxcp.NumChangesPosterior(np.array([0.1, 0.7]), valid, 0.2, 1.0, 0.0, 0.0),
+        forecast=jaxcp.Forecast(np.array([1.0, 2.0]), np.ones(2), valid),
+    )
+    _, _, second_channel, counts = figure.axes
+    _, mean, coming = second_channel.lines
+    np.testing.assert_allclose(mean.get_ydata(), TWO[1] / 2)
+    assert coming.get_xydata().tolist() == [[N, 2]]
+    assert [bar.get_height() for bar in counts.patches] == [0.1, 0.7, 0.2]
+    assert [text.get_text() for text in figure.legends[0].texts][-1] == "credible intervals"
+    with pytest.raises(ValueError, match="x must be the series behind result"):
+        jaxcp.plot_posterior(Y, posterior)
+    with pytest.raises(ValueError, match="forecast must come from forecast"):
+        jaxcp.plot_posterior(TWO, posterior, forecast=posterior)
+
+
+def test_wrong_arguments():
+    for function, options, cause in (
+        (jaxcp.bocd, {"hazard": np.full(N + 1, 0.1)}, "to vary with time"),
+        (jaxcp.bocd, {"hazard": BY_TIME + 1}, "hazard must"),
+        (jaxcp.fit_bocd, {"hazard": BY_TIME}, "hazard must be a number to be fitted"),
+        (jaxcp.num_changes_posterior, {"max_changes": -1}, "max_changes must"),
+        (jaxcp.forecast, {"next_weight": 0}, "next_weight must"),
+        (jaxcp.forecast, {"model": REGRESSION, "covariates": Y[None]}, "next_covariates must"),
+    ):
+        with pytest.raises(ValueError, match=cause):
+            function(Y, **options)

@@ -10,6 +10,7 @@ from benchmarks.timing import Row, timed
 from jaxcp import online
 
 PRIOR = {"mu0": 0.0, "kappa0": 1.0, "alpha0": 3.0, "beta0": 3.0}
+CHANGE_AT, LONGEST_DELAY = 200, 100
 
 
 def peer(cap):
@@ -58,7 +59,26 @@ def streams():
     yield Row("`online.focus`, one stream of 10⁶", "focus-cpt", ours, theirs, len(x), "point")
 
 
+def delays(num_streams=8192):
+    """The peer stops at its first alarm too. Its statistic is twice ours."""
+    threshold, rng = 7.0, np.random.default_rng(0)
+
+    def by_peer():
+        is_changed = np.arange(CHANGE_AT + LONGEST_DELAY) >= CHANGE_AT
+        streams = rng.standard_normal((num_streams, len(is_changed))) + is_changed
+        options = {"threshold": 2 * threshold, "type": "univariate", "family": "gaussian"}
+        counts = np.array([focus_cpt.focus_offline(x, **options)["detection_time"] for x in streams], float)
+        return np.mean(counts[counts > CHANGE_AT] - 1 - CHANGE_AT)
+
+    detector, key = online.focus(threshold=threshold), jax.random.key(0)
+    ours = timed(lambda: online.delay(key, detector, shift=1.0, change_at=CHANGE_AT, num_streams=num_streams))
+    theirs = timed(by_peer)
+    assert abs(ours.result.mean - theirs.result) < 6 * ours.result.std_error
+    return Row("`online.delay` of FOCuS, 1 sd", "focus-cpt", ours, theirs, num_streams, "stream")
+
+
 def rows(options):
     yield batch(200, 500)
     yield batch(1000, 32)
     yield from streams()
+    yield delays()

@@ -16,7 +16,7 @@ from jaxcp.bayes.passes import follow_filter, for_each_problem, observed_sum, sc
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import IMPOSSIBLE, Met, Runs, Step
 from jaxcp.bayes.request import num_slots
-from jaxcp.bayes.stops import Stops, log_closing
+from jaxcp.bayes.stops import Stops, log_shares
 
 
 class Follower(abc.ABC):
@@ -59,9 +59,8 @@ def follow_each(
         follower = make(problem, extras)
 
         def follow(memory: PyTree, time: Array, runs: Runs, step: Step) -> tuple[PyTree, PyTree]:
-            is_last = time == follower.last_time
-            log_share = log_closing(step, is_last) - jnp.where(is_last, 0, runs.log_mass[0])
-            log_share = jnp.where(time <= follower.last_time, jnp.minimum(log_share, 0), IMPOSSIBLE)
+            log_share = log_shares(runs, step, time == follower.last_time)
+            log_share = jnp.where(time <= follower.last_time, log_share, IMPOSSIBLE)
             one_point = jax.tree.map(lambda leaf: leaf[None], Stops(time, log_share, follower.note(step.met)))
             memory, records = follower.follow(memory, one_point)
             return memory, (records, step.log_predictive)

@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp.backend.entry import entry_point
 from jaxcp.base import checks, precision
+from jaxcp.base.types import Numbers
 from jaxcp.bayes.following import Follower, follow_each
 from jaxcp.bayes.levels import mean_and_sd, mixture, zero_unless
 from jaxcp.bayes.passes import begin
@@ -24,7 +25,7 @@ from jaxcp.models import Model, Moments
 class Forecast(NamedTuple):
     """Of the next point, or of each of its channels."""
 
-    mean: Array
+    mean: Numbers
     sd: Array
     """It allows for the noise, for what is not known of the segment, and for a change just before the point."""
     valid: Array

@@ -46,7 +46,9 @@ class Holding(NamedTuple):
         def zeros(*own_shape: int) -> Array:
             return jnp.zeros_like(like, shape=(*own_shape, num_slots))
 
-        return cls(zeros(), jax.tree.map(lambda leaf: zeros(*leaf.shape[:-1]), fits and fits.moments))
+        if fits is None:
+            return cls(zeros(), None)
+        return cls(zeros(), jax.tree.map(lambda leaf: zeros(*leaf.shape[:-1]), fits.moments))
 
     def with_stop(self, chance: Array, moments: Moments | None) -> "Holding":
         """Mixed with the segments that stop at the point, by the update of Chan, Golub and LeVeque (1983)."""

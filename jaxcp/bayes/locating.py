@@ -122,7 +122,7 @@ def _intervals(inputs: Inputs) -> LocationIntervals:
             log_weights, _stretch_starts(is_change), level
         )
         is_odd = jnp.cumsum(is_change) % 2 == 1
-        first, last = (jnp.where(is_odd, *bounds) for bounds in in_each_set)
+        first, last = (jnp.where(is_odd, bounds[0], bounds[1]) for bounds in in_each_set)
         index, is_reported = gaps.pack(time + jnp.zeros_like(gaps.rank), -1), is_change & valid
 
         def at_changes(bound: Array) -> Array:

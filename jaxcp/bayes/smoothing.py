@@ -22,7 +22,7 @@ from jaxcp.base import checks, precision
 from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.base.random import FIRST_FREE_STREAM, key_words, threefry, unit_interval
 from jaxcp.base.special import exp_of_negative
-from jaxcp.base.types import Shape
+from jaxcp.base.types import Numbers, Shape
 from jaxcp.bayes import blocks, levels
 from jaxcp.bayes.levels import Fits, Holding
 from jaxcp.bayes.passes import (
@@ -38,7 +38,7 @@ from jaxcp.bayes.passes import (
 from jaxcp.bayes.problem import Problem, prepare
 from jaxcp.bayes.recursion import Runs, Step, advance
 from jaxcp.bayes.request import Hazard, Inputs, check_request, choose_model, num_slots
-from jaxcp.bayes.stops import log_closing
+from jaxcp.bayes.stops import log_closing, log_shares
 from jaxcp.masks import trace_back
 from jaxcp.models import Model, Moments
 
@@ -57,7 +57,7 @@ class ChangepointPosterior(NamedTuple):
     """The most probable segmentation."""
     log_evidence: Array
     valid: Array
-    mean: Array | None
+    mean: Numbers | None
     """The posterior mean of each point's segment mean or rate, in the shape of `x`. A missing point gets that
     of the point before, or NaN in a regression. None for a model without `segment_moments`."""
     sd: Array | None
@@ -174,17 +174,14 @@ def _stepwise(like: Fits | None, problem: Problem, num_cells: float = math.inf) 
     n, last_time = problem.x.shape[-1], problem.gaps.size - 1
     prior, fresh = begin(problem, num_slots(n, None))
 
-    def step(state: _Forward, point: Point) -> tuple[_Forward, tuple[_Seen, _Closing]]:
-        take_in, is_last = (
-            partial(advance, prior, x=point.x, known=point.known, capped=False),
-            point.time == last_time,
-        )
+    def step(state: _Forward, point: Point) -> tuple[_Forward, PyTree]:
+        is_last = point.time == last_time
+        take_in = partial(advance, prior, x=point.x, known=point.known, capped=False)
         runs, of_all = take_in(state.runs)
         likeliest, of_likeliest = take_in(state.runs._replace(log_mass=state.log_likeliest), total=fold_max)
         seen = _Seen(of_all.log_predictive, first_argmax(log_closing(of_likeliest, is_last)))
-        log_share = log_closing(of_all, is_last) - jnp.where(is_last, 0, runs.log_mass[0])
         fits = None if like is None else levels.fits_of(problem.model, of_all.met)
-        return _Forward(runs, likeliest.log_mass), (seen, _Closing(log_share, fits))
+        return _Forward(runs, likeliest.log_mass), (seen, _Closing(log_shares(runs, of_all, is_last), fits))
 
     def step_back(
         later: Holding, point: tuple[Array, _Closing]
@@ -192,9 +189,10 @@ def _stepwise(like: Fits | None, problem: Problem, num_cells: float = math.inf) 
         # `later.chance[r]` is the probability that the next point joins a run of r points.
         time, (log_share, fits) = point
         stops_here = jnp.where(time == last_time, 1, later.chance[0])
-        stopping = stops_here * exp_of_negative(jnp.minimum(log_share, 0)), fits and fits.moments
+        stopping = stops_here * exp_of_negative(log_share), None if fits is None else fits.moments
         now = later.earlier(1).with_stop(*levels.zero_unless(time <= last_time, stopping))
-        return now, (now.chance[0], fits and now.level(fits.regressors))
+        level = None if fits is None else now.level(fits.regressors)
+        return now, (now.chance[0], level)
 
     def block_forwards(state: _Forward, block: Point) -> tuple[_Forward, PyTree]:
         after, (seen, _) = lax.scan(step, state, block)
@@ -223,7 +221,7 @@ def _stepwise(like: Fits | None, problem: Problem, num_cells: float = math.inf) 
 
 def _in_blocks(like: Fits | None, problem: Problem, blocking: Blocking) -> tuple[Smoothed, Array]:
     (starts_here, evidence, lengths, trail), is_accurate = blocks.smoothed(problem, blocking)
-    moments = like and levels.in_blocks(trail, starts_here, like)
+    moments = None if like is None else levels.in_blocks(trail, starts_here, like)
     moments = jax.tree.map(lambda leaf: leaf[: len(starts_here)], moments)
     return Smoothed(starts_here, evidence, _trace_back(problem, lengths), moments), is_accurate
 

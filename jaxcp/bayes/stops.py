@@ -5,7 +5,7 @@ from typing import Generic, NamedTuple, TypeVar
 import jax.numpy as jnp
 from jax import Array
 
-from jaxcp.bayes.recursion import Step
+from jaxcp.bayes.recursion import Runs, Step
 
 Notes = TypeVar("Notes")
 
@@ -26,3 +26,8 @@ class Stops(NamedTuple, Generic[Notes]):
 def log_closing(step: Step, is_last: Array) -> Array:
     """The log weight of each run for a segment that stops with this step. The last one need not end."""
     return jnp.where(is_last, step.log_posterior, step.log_ending)
+
+
+def log_shares(runs: Runs, step: Step, is_last: Array) -> Array:
+    """The same as log chances, which add up to 1. `runs` are those after the step."""
+    return jnp.minimum(log_closing(step, is_last) - jnp.where(is_last, 0, runs.log_mass[0]), 0)

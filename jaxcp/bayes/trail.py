@@ -1,12 +1,12 @@
 """Walk through a filter's blocks again, from the runs that it saved before each."""
 
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, TypeVar
 
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jaxcp.backend.recursions import Bundle
 from jaxcp.bayes.recursion import IMPOSSIBLE, Met
@@ -60,13 +60,11 @@ class Trail(NamedTuple):
         layout = self.layout.narrowed(blocks.stop * width)
         times = jnp.arange(self.totals.overall.size, dtype="int32").reshape(-1, width)
         of_stage = jax.tree.map(lambda leaf: leaf[blocks], (times, layout.blocks, self.totals))
-        stops_of = partial(_stops, layout, self.last_time, note)
-        return lax.scan(
-            lambda memory, block: follow(memory, stops_of(*block)),
-            memory,
-            (self.saved[stage], *of_stage),
-            reverse=reverse,
-        )
+
+        def take_block(memory: Memory, block: PyTree) -> tuple[Memory, Result]:
+            return follow(memory, _stops(layout, self.last_time, note, *block))
+
+        return lax.scan(take_block, memory, (self.saved[stage], *of_stage), reverse=reverse)
 
 
 def _stops(

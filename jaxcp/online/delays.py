@@ -7,7 +7,7 @@ from typing import NamedTuple
 import jax
 import jax.numpy as jnp
 from jax import Array, lax
-from jaxtyping import ArrayLike
+from jaxtyping import ArrayLike, PyTree
 
 from jaxcp.backend.batching import map_series
 from jaxcp.backend.compiling import program
@@ -109,7 +109,7 @@ def delay_curve(
     *,
     noise: Noise | None = None,
     num_alarms: int = 4096,
-    **change: object,
+    **change: PyTree,
 ) -> DelayCurve:
     """Calibrate the detector to each mean time between false alarms, and simulate its delay there.
 

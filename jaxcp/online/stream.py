@@ -141,8 +141,10 @@ def _run_stream(detector: "Detector", stream: _Stream) -> tuple[State, PyTree]:
 
 
 def run_to_alarm(detector: "Detector", state: State, xs: Array, count: Array) -> tuple[State, Array, Array]:
-    """Feed one stream at most `count` of these points, and stop at an alarm. Also whether there was one, and
-    whether all points were valid."""
+    """Feed one stream at most `count` of these points, and stop at an alarm.
+
+    Returns its state, whether it alarmed, and whether all those points were valid.
+    """
     points, first_time = xs.T, state.time
     weight = jnp.ones(int(detector.takes_weights), xs.dtype)
 

@@ -9,9 +9,9 @@ import pytest
 
 import jaxcp
 from jaxcp import models
-from jaxcp.backend import recursions, tuning
+from jaxcp.backend import recursions, tuning, unused
 from tests import segment_posteriors as exact
-from tests.helpers import compiler_optimising, gpu_schedule, quick_and_slow, steps
+from tests.helpers import KEY, compiler_optimising, gpu_schedule, quick_and_slow, steps
 
 N = 9
 Y, OTHER = steps(0, [3, 3, 3], [0, 4, -1]), steps(1, [4, 6], [2, -1])
@@ -151,6 +151,16 @@ def test_with_a_hazard_by_run_length():
 
 
 @pytest.mark.slow
+def test_the_filter_and_draws_heed_a_hazard_by_time():
+    model, y, segment = MODELS["known variance"]
+    truth = exact.Enumerated(lambda a, b: segment(y, a, b, np.ones(N + 1), None), N, BY_TIME)
+    evidence = jaxcp.bocd(np.stack([y, y]), model=model, hazard=[BY_TIME, np.zeros(N)]).log_evidence
+    np.testing.assert_allclose(evidence, [truth.log_evidence, truth.segments[0, N].log_evidence], rtol=1e-5)
+    draws = jaxcp.sample_segmentation(KEY, np.tile(y, (4000, 1)), model=model, hazard=BY_TIME)
+    np.testing.assert_allclose(draws.is_change.mean(0), truth.prob @ truth.masks, atol=0.03)
+
+
+@pytest.mark.slow
 def test_a_gpu_s_blocks(monkeypatch):
     monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 4)
     monkeypatch.setattr(recursions, "_CELLS_WORTH_STAGING", 0)
@@ -193,6 +203,7 @@ def test_gradients_in_a_prior_and_a_hazard_by_time():
         np.testing.assert_allclose(jax.jit(jax.jacrev(summed))(at).T, differences, rtol=2e-3, atol=1e-4)
 
 
+@pytest.mark.skipif(not unused.can_skip_extras(), reason="this release of JAX is not tested with it")
 def test_a_program_that_uses_no_level_computes_none():
     def roots_in(field):
         one = jax.vmap(lambda x: getattr(jaxcp.changepoint_posterior(x, model=RootedWaits()), field))

@@ -3,66 +3,27 @@
 JAX drops unused work, but can't look for it inside `on_flat_batch` or `fused`. It can drop such a call whole.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import TypeVar
 
 import jax
-import jax.numpy as jnp
-from jax import Array, lax
-from jax.extend.core import JaxprEqn, Primitive
-from jax.interpreters import ad, batching, mlir, partial_eval
-from jaxtyping import PyTree
 
 Basics = TypeVar("Basics")
 Extras = TypeVar("Extras")
 
+# The choice leans on JAX's internals, so its code is not loaded on later releases. Only the speed differs there.
+_NEWEST_TESTED_RELEASE = (0, 12, 2)
+
+
+def can_skip_extras() -> bool:
+    """Whether `leanest` saves anything."""
+    return jax.__version_info__ <= _NEWEST_TESTED_RELEASE
+
 
 def leanest(lean: Callable[[], Basics], full: Callable[[], tuple[Basics, Extras]]) -> tuple[Basics, Extras]:
     """`full()`; but a compiled program that uses none of its extras runs `lean()` in its place."""
-    spare = jax.tree.leaves(lean())
-    results, structure = jax.tree.flatten(full())
-    return jax.tree.unflatten(structure, _choice.bind(*spare, *results, num_spare=len(spare)))
+    if not can_skip_extras():
+        return full()
+    from jaxcp.backend.spares import with_spare
 
-
-def _full_results(*values: PyTree, num_spare: int) -> list[PyTree]:
-    return list(values[num_spare:])
-
-
-def _differentiate(primals: Sequence[Array], tangents: PyTree, *, num_spare: int) -> PyTree:
-    """A derivative's program is open to JAX, so it needs no spare."""
-    return primals[num_spare:], tangents[num_spare:]
-
-
-def _map(axis: PyTree, values: Sequence[Array], axes: Sequence[int | None], *, num_spare: int) -> PyTree:
-    if all(index is None for index in axes):
-        return _choice.bind(*values, num_spare=num_spare), axes[num_spare:]
-    mapped = [
-        lax.broadcast(value, (axis.size,)) if index is None else jnp.moveaxis(value, index, 0)
-        for value, index in zip(values, axes)
-    ]
-    return _choice.bind(*mapped, num_spare=num_spare), [0] * (len(values) - num_spare)
-
-
-def _prune(is_used: list[bool], equation: JaxprEqn) -> tuple[list[bool], JaxprEqn | None]:
-    """Keep one of the two calls."""
-    num_spare = equation.params["num_spare"]
-    if not any(is_used):
-        return [False] * len(equation.invars), None
-    if any(is_used[num_spare:]):
-        on_full = equation.replace(invars=equation.invars[num_spare:], params={"num_spare": 0})
-        return [False] * num_spare + [True] * len(is_used), on_full
-    on_spare = equation.replace(
-        invars=equation.invars[:num_spare], outvars=equation.outvars[:num_spare], params={"num_spare": 0}
-    )
-    return [True] * num_spare + [False] * len(is_used), on_spare
-
-
-# Takes the spare results and then the full ones, and gives the full ones.
-_choice = Primitive("jaxcp_leanest")
-_choice.multiple_results = True
-_choice.def_impl(_full_results)
-_choice.def_abstract_eval(_full_results)
-ad.primitive_jvps[_choice] = _differentiate
-batching.fancy_primitive_batchers[_choice] = _map
-partial_eval.dce_rules[_choice] = _prune
-mlir.register_lowering(_choice, lambda _, *values, num_spare: values[num_spare:])
+    return with_spare(full(), spare=lean())

@@ -204,7 +204,7 @@ def _delays(
             return streams.has_alarmed.all() & streams.valid.all(), streams.state.time - 1 - change_at
 
         is_sound, delays = lax.scan(take_group, has_sound_options, jnp.arange(num_groups))
-        is_after = delays >= 0
+        is_after, delays = delays >= 0, delays.astype(shift.dtype)
         count, mean = is_after.sum(), jnp.mean(delays, where=is_after)
         std_error = jnp.sqrt(jnp.var(delays, where=is_after, ddof=1) / count)
         valid = is_sound & (count >= _FEWEST_STREAMS) & (mean <= max_delay)

@@ -6,10 +6,16 @@ from . import online as online
 from . import topology as topology
 from .base.padding import pad as pad
 from .base.results import Calibration as Calibration
+from .bayes.counting import NumChangesPosterior as NumChangesPosterior
+from .bayes.counting import num_changes_posterior as num_changes_posterior
 from .bayes.filtering import Bocd as Bocd
 from .bayes.filtering import bocd as bocd
 from .bayes.fitting import BocdFit as BocdFit
 from .bayes.fitting import fit_bocd as fit_bocd
+from .bayes.forecasting import Forecast as Forecast
+from .bayes.forecasting import forecast as forecast
+from .bayes.locating import LocationIntervals as LocationIntervals
+from .bayes.locating import location_intervals as location_intervals
 from .bayes.smoothing import ChangepointPosterior as ChangepointPosterior
 from .bayes.smoothing import SegmentationDraw as SegmentationDraw
 from .bayes.smoothing import changepoint_posterior as changepoint_posterior
@@ -24,6 +30,7 @@ from .facade.detection.detect import detect as detect
 from .facade.detection.report import DetectReport as DetectReport
 from .facade.detection.screen import ScreenReport as ScreenReport
 from .facade.detection.screen import screen as screen
+from .facade.posteriors import plot_posterior as plot_posterior
 from .facade.run_lengths import plot_run_lengths as plot_run_lengths
 from .facade.trees import TopologyReport as TopologyReport
 from .facade.trees import topology_report as topology_report

@@ -46,6 +46,11 @@ def fitted(x, **options):
     return jaxcp.fit_bocd(x, num_steps=3, **options)._replace(model=None)
 
 
+def levelless(function, x, **options):
+    """A mean moves with the data's level. test_posterior_summaries.py checks its digits."""
+    return function(x, **options)._replace(mean=None)
+
+
 def as_wave(y, **options):
     """Each series as a wave of six periods and eight geos, in two cells."""
     panel = y.reshape(*y.shape[:-1], 6, 8).swapaxes(-1, -2)
@@ -86,7 +91,17 @@ CASES = {
         partial(permutation_test, statistic=own_statistic), ALPHA, can_centre=False, **TEST_FIELDS
     ),
     "bocd": Case(jaxcp.bocd, HAZARD, smooth="log_evidence", **BAYES),
-    "changepoint_posterior": Case(jaxcp.changepoint_posterior, HAZARD, smooth="log_evidence", **BAYES),
+    "changepoint_posterior": Case(
+        partial(levelless, jaxcp.changepoint_posterior), HAZARD, {"sd": 1}, "sd", **BAYES
+    ),
+    "forecast": Case(partial(levelless, jaxcp.forecast), HAZARD, {"sd": 1}, "sd"),
+    "num_changes_posterior": Case(
+        jaxcp.num_changes_posterior,
+        HAZARD,
+        smooth="log_bayes_factor",
+        depends_on_unit=("log_evidence", "log_evidence_no_change"),
+    ),
+    "location_intervals": Case(jaxcp.location_intervals, ("level", 0.9, 0.95, 1.5)),
     "sample_segmentation": Case(partial(jaxcp.sample_segmentation, KEY), HAZARD, by_row=("is_change",)),
     "fit_bocd": Case(fitted, HAZARD, **BAYES),
     "best_split linear": Case(
@@ -147,6 +162,7 @@ NOT_OF_A_SERIES = {
         "pad",
         "adjust_p_values",
         "segment_means",
+        "plot_posterior",
         "plot_run_lengths",
         "detect",
         "screen",

@@ -23,7 +23,7 @@ from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, no_co
 N = 48
 # Multiples of 1/256, so that adding a large offset rounds nothing.
 BATCH = np.stack([np.round(steps(seed, [30, 18], [0, 3]) * 256) / 256 for seed in range(8)]).astype("float32")
-LOCATIONS = ("location", "onset")
+LOCATIONS = ("location", "onset", "first", "last")
 
 
 @pytest.fixture(params=quick_and_slow(CASES, "bic", "noise_sd", "online.focus"), scope="module")

@@ -1,13 +1,13 @@
 """The mask of one series' changes: how to trace it back from a recursion, and find one's way along it."""
 
 import jax.numpy as jnp
-from jax import Array
+from jax import Array, lax
 
 from jaxcp.backend.loops import elementwise_scan
-from jaxcp.backend.running import running
 from jaxcp.base.arrays import filled
 
 FAR = 2**31 - 1  # the distance to a change that does not exist
+_WORD = 32  # points whose flags share an integer
 
 
 def trace_back(size: Array, starts: Array) -> Array:
@@ -27,17 +27,27 @@ def trace_back(size: Array, starts: Array) -> Array:
 
 
 def segment_starts(is_change: Array) -> Array:
-    """For each point, the latest change up to it, or 0."""
-    time = jnp.arange(len(is_change), dtype="int32")
-    return running(jnp.maximum, jnp.where(is_change, time, 0))
+    """For each point, the latest change up to it, or 0.
+
+    It is a running maximum. Packing the flags into words leaves that only one step a word.
+    """
+    n, bit = len(is_change), jnp.arange(_WORD, dtype="uint32")
+    flags = jnp.pad(is_change, (0, -n % _WORD)).reshape(-1, _WORD)
+    words = (flags.astype("uint32") << bit).sum(-1, dtype="uint32", keepdims=True)
+    word_ends = _WORD * jnp.arange(len(words), dtype="int32")[:, None] + (_WORD - 1)
+
+    def latest_in(words: Array) -> Array:
+        return jnp.where(words == 0, 0, word_ends - lax.clz(words).astype("int32"))
+
+    in_earlier_words = jnp.pad(lax.cummax(latest_in(words)), ((1, 0), (0, 0)))[:-1]
+    up_to_each_bit = (jnp.uint32(2) << bit) - 1
+    return jnp.maximum(in_earlier_words, latest_in(words & up_to_each_bit)).ravel()[:n]
 
 
 def segment_stops(is_change: Array) -> Array:
     """For each point, the first change after it, or n."""
-    n = len(is_change)
-    points_left = jnp.arange(n - 1, -1, -1, dtype="int32")
     is_last = jnp.roll(is_change, -1)
-    return n - running(jnp.maximum, jnp.where(is_last, points_left, 0), reverse=True)
+    return len(is_change) - segment_starts(is_last[::-1])[::-1]
 
 
 def distances_to_change(is_change: Array) -> Array:

@@ -17,7 +17,6 @@ from jaxtyping import ArrayLike
 from jaxcp import noise as noises
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.running import running
 from jaxcp.base import checks
 
 
@@ -124,6 +123,6 @@ def _steps(
     jumps = sizes * jax.random.rademacher(sign_key, shape)
     is_change = jnp.zeros(n, bool).at[changes].set(True)
     levels = jnp.cumulative_sum(jumps, include_initial=True)
-    mean = levels[running(jnp.add, is_change.astype("int32"))]
+    mean = levels[is_change.cumsum()]
     is_right = checks.POSITIVE.holds(min_jump) & (min_jump <= max_jump) & checks.NON_NEGATIVE.holds(sd)
     return Signal(jnp.where(is_right, mean, jnp.nan), is_change, jnp.asarray(sd, float))

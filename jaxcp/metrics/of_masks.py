@@ -7,20 +7,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp import masks
+from jaxcp.backend.arithmetic import stored
 from jaxcp.backend.mapped import largest_mapped
-from jaxcp.backend.running import running
 from jaxcp.base.arrays import at, filled
-
-
-class _BestSoFar(NamedTuple):
-    """The largest overlap within the true segment that begins at `start`."""
-
-    start: Array
-    jaccard: Array
-
-    def then(self, later: "_BestSoFar") -> "_BestSoFar":
-        earlier_jaccard = jnp.where(self.start == later.start, self.jaccard, 0)
-        return _BestSoFar(later.start, jnp.maximum(earlier_jaccard, later.jaccard))
 
 
 def covering(true: Array, found: Array, size: Array) -> Array:
@@ -33,8 +22,8 @@ def covering(true: Array, found: Array, size: Array) -> Array:
         start, stop = masks.segment_starts(marked), jnp.minimum(masks.segment_stops(marked), size)
         shared = jnp.minimum(stop, found_stop) - jnp.maximum(start, found_start)
         union = jnp.maximum(stop, found_stop) - jnp.minimum(start, found_start)
-        best = running(_BestSoFar.then, _BestSoFar(start, shared.astype(float) / union))
-        covered = jnp.where(time == stop - 1, best.jaccard * (stop - start), 0).sum()
+        by_overlap = jnp.where(time < size, (stop - start) * (shared.astype(float) / union), 0)
+        covered = jnp.zeros_like(by_overlap).at[start].max(by_overlap, indices_are_sorted=True).sum()
         is_right_size = (jnp.maximum(start[-1], found_start[-1]) <= size) & (size <= n)
         return jnp.where(is_right_size, covered / size, jnp.nan)
 
@@ -69,7 +58,7 @@ class _Matching(NamedTuple):
 def _num_matched(targets: Array, guesses: Array, margin: int) -> Array:
     """Each target in turn, from 0 on, takes the nearest guess that is left; of two, the earlier."""
     n, width = len(targets), 2 * margin + 1
-    next_target, padded = masks.segment_stops(targets), jnp.pad(guesses, margin)
+    next_target, padded = masks.segment_stops(targets), stored(jnp.pad(guesses, margin))
     offsets = jnp.arange(-margin, margin + 1, dtype="int32")
     preference = 2 * abs(offsets) + (offsets > 0)
 

@@ -70,7 +70,9 @@ def stairs() -> Signal:
 def _fixed(n: int, changes: Sequence[int], levels: Sequence[float], sd: float) -> Signal:
     is_change = np.isin(np.arange(n), changes)
     mean = np.array(levels, float)[is_change.cumsum()]
-    return Signal(checks.as_floats(mean, "mean"), jax.device_put(is_change), checks.as_floats(float(sd), "sd"))
+    return Signal(
+        checks.as_floats(mean, "mean"), jax.device_put(is_change), checks.as_floats(float(sd), "sd")
+    )
 
 
 @entry_point

@@ -142,7 +142,7 @@ def test_an_oversized_block_is_taken_in_pieces(monkeypatch):
     monkeypatch.setattr(tuning, "GPU_CHUNK_POINTS", 50_000)
     with gpu_schedule(), mock.patch.object(sizing, "in_chunks", wraps=sizing.in_chunks) as in_chunks:
         assert results() == expected
-    assert {call.args[1].shape for call in in_chunks.call_args_list} == {(1024, 20)}
+    assert {jax.tree.leaves(call.args[1])[0].shape for call in in_chunks.call_args_list} == {(1024, 20)}
     assert {call.kwargs["size"] for call in in_chunks.call_args_list} == {64}
 
 

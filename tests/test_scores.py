@@ -156,7 +156,10 @@ def test_a_sweep_scores_as_a_loop_does():
     def trial(key):
         signal = signals.teeth()
         found = jaxcp.segment(signal.draw(key), penalty=1.5).is_change
-        return {"f1": metrics.f1_score(signal.is_change, found), "cover": metrics.covering(signal.is_change, found)}
+        return {
+            "f1": metrics.f1_score(signal.is_change, found),
+            "cover": metrics.covering(signal.is_change, found),
+        }
 
     samples = jaxcp.sweep(KEY, trial, {}, num_reps=20, keep=True, mesh=mesh_of(1)).samples
     looped = [trial(jax.random.fold_in(KEY, index)) for index in range(20)]

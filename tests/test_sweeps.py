@@ -67,7 +67,9 @@ def test_invalid_series_are_not_counted_as_no_change():
 @pytest.mark.parametrize(
     ("trial", "grid", "cause"),
     [
-        (lambda key: {"x": jnp.zeros(3)}, {}, "metric 'x' must be a real scalar"),
+        (lambda key: {"x": 1j}, {}, "metric 'x' must hold real numbers"),
+        (lambda key, index: {"x": jnp.zeros(3)}, {"index": [1]}, "must not use the name index"),
+        (mean_of_draws, [1], "or a list of at least one dict"),
         (lambda key: 1.0, {}, "trial must return a dict"),
         (mean_of_draws, {"n": 3}, "must be a list"),
         (mean_of_draws, {"n": []}, "at least one value"),

@@ -12,7 +12,7 @@ from jaxcp.backend.mapped import largest_mapped
 from jaxcp.base.arrays import at, filled
 
 
-def covering(true: Array, found: Array, size: Array) -> Array:
+def covering(true: Array, found: Array, size: Array | int) -> Array:
     """Of the first `size` points. NaN if a change lies beyond them."""
     n = len(found)
     time = jnp.arange(n, dtype="int32")
@@ -43,9 +43,9 @@ def f1_score(true: Array, found: Array, margin: int) -> Array:
     is_first = jnp.arange(len(found)) == 0
     marked, guesses = true | is_first, found | is_first
     targets = marked if len(marked) == 1 else jnp.concatenate([marked, marked.any(0, keepdims=True)])
-    num_matched = jax.vmap(lambda own: _num_matched(own, guesses, margin))(targets).astype(float)
-    precision = num_matched[-1] / guesses.sum()
-    recall = (num_matched[: len(marked)] / marked.sum(-1)).mean()
+    counts = jax.vmap(lambda own: num_matched(own, guesses, margin))(targets).astype(float)
+    precision = counts[-1] / guesses.sum()
+    recall = (counts[: len(marked)] / marked.sum(-1)).mean()
     return 2 * precision * recall / (precision + recall)
 
 
@@ -55,7 +55,7 @@ class _Matching(NamedTuple):
     count: Array
 
 
-def _num_matched(targets: Array, guesses: Array, margin: int) -> Array:
+def num_matched(targets: Array, guesses: Array, margin: int) -> Array:
     """Each target in turn, from 0 on, takes the nearest guess that is left; of two, the earlier."""
     n, width = len(targets), 2 * margin + 1
     next_target, padded = masks.segment_stops(targets), stored(jnp.pad(guesses, margin))

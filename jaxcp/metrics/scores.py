@@ -1,6 +1,5 @@
 """The public scores. One series with known changes is scored on the host, and anything else on a device."""
 
-
 from collections.abc import Callable, Iterable
 from functools import partial
 from typing import Any
@@ -71,7 +70,9 @@ def covering(true: Annotations | Array, found: Changes, n: ArrayLike | None = No
 def hausdorff(true: Changes, found: Changes) -> Score:
     """The largest distance from a change in either set to the other set: 0 if both are empty, inf if one is."""
     if _is_for_a_device(true, found):
-        return _scores(of_masks.hausdorff, *_as_masks(true if _is_mask(true) else as_indices(true, "true"), found))
+        return _scores(
+            of_masks.hausdorff, *_as_masks(true if _is_mask(true) else as_indices(true, "true"), found)
+        )
     return _typed_for(found, of_lists.hausdorff(as_indices(true, "true"), as_indices(found, "found")))
 
 
@@ -131,7 +132,9 @@ def _as_masks(true: Any, found: Any) -> tuple[Numbers, Numbers]:
     return marked, guessed
 
 
-def _scores(score: Callable[..., Array], true: Numbers, found: Numbers, *sizes: Numbers, **static: int) -> Array:
+def _scores(
+    score: Callable[..., Array], true: Numbers, found: Numbers, *sizes: Numbers, **static: int
+) -> Array:
     def of_batch(masks: tuple[Array, Array], *sizes: Array) -> Array:
         return _of_batch(masks[1], masks[0], sizes, score=score, static=tuple(static.items()))
 

@@ -16,7 +16,7 @@ from jaxcp.base import checks
 from jaxcp.base.callables import HostKey, Statistic, Traceable, apply_statistic
 from jaxcp.base.pytrees import Pytree
 from jaxcp.base.results import Calibration
-from jaxcp.base.types import Number
+from jaxcp.base.types import Number, Shape
 from jaxcp.noise import Noise, draw
 
 BRACKET_SDS = 2  # how far on each side of a threshold its slope is measured
@@ -27,11 +27,19 @@ _LONG_SERIES, _LONG_BLOCK_POINTS = 2**14, 2**20
 
 
 def block_size(n: int) -> int:
-    """How many series of length `n` are drawn from one key. Changing it changes every seeded result."""
+    """How many series of `n` values are drawn from one key. Changing it changes every seeded result."""
     if n > _LONG_SERIES:
         return max(1, _LONG_BLOCK_POINTS // n)
     num_groups = _BLOCK_POINTS // (n * _SERIES_A_GROUP)
     return _SERIES_A_GROUP * min(max(num_groups, 1), _MOST_GROUPS)
+
+
+def series_shape(n: int, num_channels: int | None) -> Shape:
+    """That of one simulated series."""
+    if num_channels is None:
+        return (n,)
+    checks.check_static_count(num_channels=num_channels)
+    return int(num_channels), n
 
 
 def tail_ranks(alpha: Number, count: Number) -> tuple[Number, Number, Number]:
@@ -67,6 +75,7 @@ def calibrate(
     *,
     alpha: Number = 0.05,
     num_samples: int = 20_000,
+    num_channels: int | None = None,
     mesh: Mesh | None = None,
 ) -> Calibration:
     """Find the threshold that a statistic exceeds on a share `alpha` of series with no change.
@@ -78,6 +87,7 @@ def calibrate(
         n: The length of the series.
         alpha: The false-positive rate.
         num_samples: How many null series to simulate. Only a chunk of them is in memory at a time.
+        num_channels: Draw each series as `[num_channels, n]`.
         mesh: The devices to use. By default all, or the current one inside `jit` and the like.
     """
     checks.check_callable("of a series", statistic=statistic)
@@ -85,10 +95,11 @@ def calibrate(
     checks.check_static_count(n=n)
     checks.PROBABILITY.check_scalar(alpha=alpha)
     check_enough_nulls(alpha, num_samples=num_samples)
-    key, size, reader = checks.as_key(key), min(block_size(n), num_samples), Reader()
+    shape = series_shape(n, num_channels)
+    key, size, reader = checks.as_key(key), min(block_size(math.prod(shape)), num_samples), Reader()
 
     def read_nulls(points_each: int) -> Snapshot:
-        return reader.snapshot(_Nulls(statistic, noise, size, n, points_each), key, np.zeros((), "int32"))
+        return reader.snapshot(_Nulls(statistic, noise, size, shape, points_each), key, np.zeros((), "int32"))
 
     nulls = read_nulls(points_each=1)
     if sizing.is_oversized(nulls.fingerprint.largest_array):
@@ -106,11 +117,11 @@ class _Nulls(Pytree):
     statistic: Statistic
     noise: Noise
     size: int
-    n: int
+    shape: Shape
     points_each: int  # of the statistic's largest array, where that is known to matter
 
     def __call__(self, key: Array, index: Array) -> Array:
-        series = draw(self.noise, jax.random.fold_in(key, index), (self.size, self.n))
+        series = draw(self.noise, jax.random.fold_in(key, index), (self.size, *self.shape))
         return sizing.in_pieces(partial(apply_statistic, self.statistic), series, self.points_each)
 
 

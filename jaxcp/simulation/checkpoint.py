@@ -115,6 +115,8 @@ class Checkpoint:
                     raise self.mismatch(f"{name}: it can grow, but not fall from {saved} to {value}")
             elif saved != value:
                 raise self.mismatch(name)
+        for name in self.saved.settings.keys() - self.settings.keys():  # one that is left out by default
+            raise self.mismatch(name)
 
     def has_grown(self, setting: str) -> bool:
         """Whether this run asks for more of a count than the saved one did."""

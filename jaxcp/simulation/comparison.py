@@ -1,56 +1,67 @@
 """Detectors compared at a matched false-positive rate."""
 
 import dataclasses
-import inspect
 import itertools
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from functools import partial
-from typing import NamedTuple
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 from jax import Array
 from jax.sharding import Mesh
 
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.snapshots import Reader
 from jaxcp.base import checks, tables
 from jaxcp.base.callables import HostKey
-from jaxcp.base.random import as_threefry
 from jaxcp.noise import Noise
-from jaxcp.simulation import rates, scoring, tallies
-from jaxcp.simulation.calibration import block_size, check_enough_nulls
+from jaxcp.simulation import rates
+from jaxcp.simulation.alternatives import Alternative, Case, cases_of
+from jaxcp.simulation.calibration import check_enough_nulls
 from jaxcp.simulation.checkpoint import Totals
+from jaxcp.simulation.judges import Detector, Uncalibrated
+from jaxcp.simulation.plan import Plan
 from jaxcp.simulation.runner import run_stages
-from jaxcp.simulation.stages import Absorb, Chunking, Stage, check_reps
-from jaxcp.simulation.trials import Detector, Verdict, simulate_chunk
+from jaxcp.simulation.stages import Chunking, check_reps
 
-_CALIBRATION, _EVALUATION = 0, 1  # two independent streams of draws
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
+_USUAL_SHIFT = 1.0
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
 class Comparison(tables.Tabular):
-    """Error rates for each noise, length and detector. Standard errors include the threshold's."""
+    """Error rates for each noise, length, change and detector. Standard errors include the threshold's."""
 
     rows: list[tables.Row]
     """`noise`, `n`, `detector`; `threshold`, `fpr`, `power` and `power_anywhere`, each with an `_se`; and
-    `num_invalid`, the scored series that the detector could not judge. The rates leave those out."""
+    `num_invalid`, the scored series that the detector could not judge. The rates leave those out. A list of
+    shifts adds `shift`. Alternatives add `alternative`, and the mean `f1` and `covering` with their `_se`s."""
     differences: list[tables.Row]
-    """For each pair in a cell, `detector` minus `baseline` in the three rates, with paired `_se`s."""
+    """For each pair in a cell, `detector` minus `baseline` in each rate and score, with paired `_se`s."""
 
     def _table(self) -> tuple[list[tables.Row], None]:
         return self.rows, None
 
+    def plot(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        metrics: str | Sequence[str] | None = None,
+        x: str | None = None,
+    ) -> "Figure":
+        """Draw each detector's rates with 95% intervals, save to `path` if given, and return the figure.
 
-class Uncalibrated(NamedTuple):
-    """What `uncalibrated` returns."""
+        Args:
+            path: A file, such as `power.pdf`.
+            metrics: The rates or scores to draw. By default `power`; `power_anywhere` if a detector gives
+                no locations, and `fpr` if nothing changed.
+            x: `"shift"`, `"n"`, `"noise"` or `"alternative"`. The others that vary get panels.
+        """
+        from jaxcp.facade.plots.estimates import plot_comparison
 
-    detector: Detector
-
-
-def uncalibrated(detector: Detector) -> Uncalibrated:
-    """Mark a detector for `compare` to score by its own `.detected`, with no threshold set for it."""
-    return Uncalibrated(detector)
+        return plot_comparison(self.rows, path, metrics, x)
 
 
 @entry_point
@@ -60,7 +71,9 @@ def compare(
     noises: Mapping[str, Noise],
     lengths: Sequence[int],
     *,
-    shift: float | None = 1.0,
+    shift: float | Sequence[float] | Literal["auto"] | None = "auto",
+    alternatives: Mapping[str, Alternative] | None = None,
+    num_channels: int | None = None,
     from_end: int = 15,
     tolerance: int = 8,
     alpha: float = 0.05,
@@ -75,19 +88,25 @@ def compare(
 ) -> Comparison:
     """Set each detector's threshold to the same false-positive rate, then measure its power.
 
-    All detectors see the same series, and each shifted series is a fresh null with the shift added.
+    All detectors see the same series, and each changed series is made from a fresh null.
 
     Args:
         key: A random key.
-        detectors: Name -> a function `(y)` or `(key, y)` whose result has `.statistic` and `.location`.
-            Wrap one in `uncalibrated` to score its own `.detected`.
+        detectors: Name -> any of jaxcp's, with options bound by `functools.partial`; an online detector; or
+            your own function `(y)` or `(key, y)`. That returns `.statistic` and `.location`, or takes a `penalty`
+            and returns `.is_change`. Wrap one in `uncalibrated` to score its own decision.
         noises: Name -> a function `(key, shape)`.
         lengths: The lengths of the series.
-        shift: The size of the change, in noise sd. None measures false positives only.
-        from_end: How many points the change affects.
-        tolerance: `power` counts detections within this many points; `power_anywhere` counts all.
+        shift: The size of a step in noise sds, or a list of them. By default 1, unless there are
+            `alternatives`. None measures false positives only.
+        alternatives: Name -> a function `(y)` or `(key, y)` of one null series, which returns the changed series
+            and the mask of its changes. Or one of `jaxcp.signals`, which runs at its own length alone.
+        num_channels: Draw each series as `[num_channels, n]`. A shift moves all channels.
+        from_end: How many points a shift affects.
+        tolerance: `power` is the share of changes found within this many points, which is also the margin of
+            `f1`. `power_anywhere` is the share of changed series with any detection.
         alpha: The false-positive rate to match.
-        num_reps: Fresh null series, and shifted ones, in each cell.
+        num_reps: Fresh null series, and changed ones, in each cell.
         num_nulls: Null series behind each threshold; `num_reps` by default.
         null_noise: Set all thresholds on this noise, not on each noise itself.
         pad_to: Pad each series with NaN to the smallest of these lengths that holds it, so that lengths
@@ -100,23 +119,29 @@ def compare(
         progress: Show a bar on standard error once the run has taken two seconds.
     """
     key = checks.as_key(key)
-    functions, is_calibrated = _unwrap(detectors, noises, null_noise)
-    lengths = _checked_lengths(lengths, shift, from_end, tolerance)
+    _check_functions(detectors, noises, null_noise)
+    lengths = _checked_lengths(lengths)
+    if isinstance(shift, str):
+        checks.check_choice(("auto",), shift=shift)
+        shift = _USUAL_SHIFT if alternatives is None else None
+    cases = cases_of(shift, alternatives, lengths)
+    _check_placing(cases, lengths, from_end, tolerance)
     num_nulls = num_reps if num_nulls is None else num_nulls
     checks.PROBABILITY.check_scalar(alpha=alpha)
     check_reps(num_reps=num_reps, num_nulls=num_nulls)
-    if is_calibrated.any():
+    chunking = Chunking.checked(mesh, chunk_size)
+    plan = Plan(HostKey.of(key), int(from_end), int(tolerance), alpha, pad_to, num_channels)
+    plan.take(detectors, lengths[0])
+    if plan.is_calibrated.any():
         check_enough_nulls(alpha, num_nulls=num_nulls)
 
-    names = {name: bool(flag) for name, flag in zip(detectors, is_calibrated)}
-    host_key, chunking = HostKey.of(key), Chunking.checked(mesh, chunk_size)
     settings = {
         "kind": "compare",
-        "key": host_key.data,
-        "detectors": names,
+        "key": plan.key.data,
+        "detectors": dict(zip(detectors, plan.is_calibrated.tolist())),
         "noises": dict(noises),
         "lengths": lengths,
-        "shift": shift,
+        "shift": np.asarray(shift).tolist() if np.ndim(shift) else shift,
         "from_end": from_end,
         "tolerance": tolerance,
         "alpha": alpha,
@@ -125,146 +150,75 @@ def compare(
         "null_noise": null_noise,
         "pad_to": list(pad_to),
     }
-    plan = _Plan(host_key, functions, names, shift, from_end, tolerance, alpha, pad_to)
+    settings |= {} if alternatives is None else {"alternatives": list(alternatives)}
+    settings |= {} if num_channels is None else {"num_channels": int(num_channels)}
+
     cells = []
     null_stages: dict[tuple[str | None, int], int] = {}
     for (noise_name, noise), n in itertools.product(noises.items(), lengths):
         cell = {"noise": noise_name, "n": n}
         source = noise_name if null_noise is None else None, n
-        if is_calibrated.any() and source not in null_stages:
+        if plan.is_calibrated.any() and source not in null_stages:
             null_stages[source] = plan.add_nulls(cell, noise if null_noise is None else null_noise, num_nulls)
         null_stage = null_stages.get(source)
-        cells.append((cell, null_stage, plan.add_scoring(cell, noise, num_reps, null_stage)))
+        add_scoring = partial(plan.add_scoring, cell, noise, num_reps, null_stage)
+        unchanged = [add_scoring(Case({}, None))] if cases[0].labels else []
+        for case in (case for case in cases if case.suits(n)):
+            cells.append((cell | case.labels, null_stage, [*unchanged, add_scoring(case)]))
 
     restart_on = "num_nulls" if null_stages else None
     totals = run_stages(
         plan.stages, chunking, checkpoint, settings, show_progress=progress, restart_on=restart_on
     )
-    result = Comparison([], [])
-    for cell, null_stage, scoring_stage in cells:
-        _report(result, cell, list(names), plan.thresholds(totals, null_stage), totals[scoring_stage])
+    result, metrics = Comparison([], []), rates.RATES if alternatives is None else rates.METRICS
+    for cell, null_stage, scoring_stages in cells:
+        counts: Totals = {}
+        for stage in scoring_stages:
+            rates.add_counts(counts, totals[stage])
+        _report(result, cell, list(detectors), metrics, plan.thresholds(totals, null_stage), counts)
     return result
 
 
-@dataclasses.dataclass
-class _Plan:
-    """The stages of a comparison. Adding one gives its index."""
-
-    key: HostKey
-    verdicts: list[Verdict]
-    is_calibrated: dict[str, bool]
-    shift: float | None
-    from_end: int
-    tolerance: int
-    alpha: float
-    pad_to: Sequence[int]
-    stages: list[Stage] = dataclasses.field(default_factory=list)
-    reader: Reader = dataclasses.field(default_factory=Reader)
-    known: dict[int, tuple[Totals, rates.Thresholds]] = dataclasses.field(default_factory=dict)
-
-    def add_nulls(self, cell: tables.Row, noise: Noise, count: int) -> int:
-        keep_tail = partial(rates.absorb_tail, self.alpha, count)
-
-        def tally(_: list[Totals], own: Totals) -> tallies.Tally:
-            return tallies.Tail(rates.tail_size(self.alpha, count), own)
-
-        return self._add(cell, noise, count, _CALIBRATION, None, lambda _: keep_tail, tally)
-
-    def add_scoring(self, cell: tables.Row, noise: Noise, count: int, null_stage: int | None) -> int:
-        names = list(self.is_calibrated)
-
-        def rule(totals: list[Totals]) -> scoring.Rule:
-            levels = self.thresholds(totals, null_stage).levels
-            return scoring.Rule(self._calibrated_mask, levels, cell["n"] - self.from_end, self.tolerance)
-
-        def absorber(totals: list[Totals]) -> Absorb:
-            return partial(scoring.absorb, names, rule(totals))
-
-        def tally(totals: list[Totals], own: Totals) -> tallies.Tally:
-            return tallies.Summed(scoring.score, partial(scoring.merge, names), own, rule(totals))
-
-        return self._add(cell, noise, count, _EVALUATION, self.shift, absorber, tally)
-
-    def thresholds(self, totals: list[Totals], null_stage: int | None) -> rates.Thresholds:
-        if null_stage is None:
-            return rates.Thresholds.unset(len(self.verdicts))
-        tails = totals[null_stage]
-        # Reading them off sorts the tails, so it is done once.
-        if null_stage not in self.known or self.known[null_stage][0] is not tails:
-            self.known[null_stage] = tails, rates.thresholds_from(tails, self.alpha, self._calibrated_mask)
-        return self.known[null_stage][1]
-
-    @property
-    def _calibrated_mask(self) -> np.ndarray:
-        return np.array(list(self.is_calibrated.values()))
-
-    def _add(
-        self,
-        cell: tables.Row,
-        noise: Noise,
-        count: int,
-        stream: int,
-        shift: float | None,
-        absorber: Callable[[list[Totals]], Absorb],
-        tally: Callable[[list[Totals], Totals], tallies.Tally],
-    ) -> int:
-        n, key = cell["n"], as_threefry(self.key.key)  # noises and detectors are handed keys of that kind
-        width = min((padded for padded in self.pad_to if padded >= n), default=n)
-        source = self.reader.snapshot(noise, key, (block_size(width), width))
-        verdicts = [self.reader.snapshot(verdict, key, np.zeros(width)) for verdict in self.verdicts]
-        onset = n - self.from_end
-        simulate = partial(simulate_chunk, self.key, verdicts, n, width, onset, source, stream, shift)
-        self.stages.append(
-            Stage(cell, [source, *verdicts], count, block_size(width), simulate, absorber, tally)
-        )
-        return len(self.stages) - 1
-
-
-def _unwrap(
-    detectors: Mapping[str, Detector | Uncalibrated], noises: Mapping[str, Noise], null_noise: Noise | None
-) -> tuple[list[Verdict], np.ndarray]:
+def _check_functions(detectors: object, noises: Mapping[str, Noise], null_noise: Noise | None) -> None:
     for name, functions in (("detectors", detectors), ("noises", noises)):
         if not isinstance(functions, Mapping) or not functions:
             raise ValueError(f"{name} must be a dict from names to functions, with at least one entry")
-    bare = {name: d.detector if isinstance(d, Uncalibrated) else d for name, d in detectors.items()}
-    checks.check_callable("(y) or (key, y)", **{f"detectors[{name!r}]": d for name, d in bare.items()})
     checks.check_noise(**{f"noises[{name!r}]": noise for name, noise in noises.items()})
     if null_noise is not None:
         checks.check_noise(null_noise=null_noise)
-    is_calibrated = np.array([not isinstance(d, Uncalibrated) for d in detectors.values()])
-    return [Verdict(detector, _takes_key(detector)) for detector in bare.values()], is_calibrated
 
 
-def _takes_key(detector: Detector) -> bool:
-    parameters = inspect.signature(detector).parameters.values()
-    return sum(p.default is p.empty and p.kind <= p.POSITIONAL_OR_KEYWORD for p in parameters) == 2
-
-
-def _checked_lengths(lengths: Sequence[int], shift: float | None, from_end: int, tolerance: int) -> list[int]:
+def _checked_lengths(lengths: Sequence[int]) -> list[int]:
     if np.ndim(lengths) != 1 or not len(lengths):
         raise ValueError(f"lengths must be a list of at least one series length, got {lengths!r}")
     lengths = np.asarray(lengths).tolist()
-    checks.check_static_count(from_end=from_end)
-    checks.check_static_count(minimum=0, tolerance=tolerance)
     for n in lengths:
         checks.check_static_count(lengths=n)
-    if shift is not None:
-        checks.FINITE.check_scalar(shift=shift)
-        if from_end >= min(lengths):
-            raise ValueError(
-                f"from_end must be less than the shortest of lengths, {min(lengths)}; got {from_end}"
-            )
     return lengths
 
 
+def _check_placing(cases: list[Case], lengths: list[int], from_end: int, tolerance: int) -> None:
+    checks.check_static_count(from_end=from_end)
+    checks.check_static_count(minimum=0, tolerance=tolerance)
+    if from_end >= min(lengths) and any(isinstance(case.change, float) for case in cases):
+        raise ValueError(
+            f"from_end must be less than the shortest of lengths, {min(lengths)}; got {from_end}"
+        )
+
+
 def _report(
-    result: Comparison, cell: tables.Row, names: list[str], thresholds: rates.Thresholds, totals: Totals
+    result: Comparison,
+    cell: tables.Row,
+    names: list[str],
+    metrics: Sequence[str],
+    thresholds: rates.Thresholds,
+    totals: Totals,
 ) -> None:
     size = len(names)
     unmeasured = np.full(size, np.nan), np.zeros((size, size))
     estimates = {
         metric: rates.rates_from(totals, metric, thresholds) if f"{metric}/hits" in totals else unmeasured
-        for metric in rates.METRICS
+        for metric in metrics
     }
 
     def contrast(indices: list[int], weights: list[int]) -> tables.Row:

@@ -10,7 +10,10 @@ from jaxcp.base.types import AnyArray, Numbers
 from jaxcp.simulation.calibration import rank_sd, tail_ranks
 from jaxcp.simulation.checkpoint import Outcomes, Totals
 
-METRICS = "fpr", "power", "power_anywhere"
+RATES = "fpr", "power", "power_anywhere"
+LOCATED = "power", "f1", "covering"  # the scores that depend on where changes were found
+METRICS = *RATES, "f1", "covering"
+NUM_LEVELS = 3
 
 
 class Thresholds(NamedTuple):
@@ -24,7 +27,10 @@ class Thresholds(NamedTuple):
     @classmethod
     def unset(cls, count: int) -> "Thresholds":
         return cls(
-            np.full((3, count), np.nan), np.full(count, np.nan), np.ones(count), np.zeros((count, count))
+            np.full((NUM_LEVELS, count), np.nan),
+            np.full(count, np.nan),
+            np.ones(count),
+            np.zeros((count, count)),
         )
 
 
@@ -91,9 +97,14 @@ def thresholds_from(totals: Totals, alpha: float, is_calibrated: np.ndarray) -> 
 
 
 def count_hits(name: str, hits: AnyArray, valid: AnyArray) -> dict[str, AnyArray]:
-    """The counts of `hits[3 levels, reps, detectors]`, with the cross-products that pairing needs."""
-    both = hits.__array_namespace__().concatenate([hits[1] & valid, valid], axis=1).astype(np.float64)
-    return {f"{name}/products": both.T @ both, f"{name}/hits": (hits & valid).sum(1)}
+    """The sums of `hits[reps, levels, detectors]`, with the cross-products that pairing needs.
+
+    A hit may be a share, or NaN if there was nothing to hit.
+    """
+    xp, valid = hits.__array_namespace__(), valid & (hits[:, 1] == hits[:, 1])
+    hits = xp.where(valid[:, None], hits, False).astype(np.float64)
+    both = xp.concatenate([hits[:, 1], valid.astype(np.float64)], axis=1)
+    return {f"{name}/products": both.T @ both, f"{name}/hits": hits.sum(0)}
 
 
 def add_counts(totals: Totals, counts: Mapping[str, Numbers]) -> None:

@@ -58,7 +58,7 @@ def checked_progress(file: Checkpoint, stages: list[Stage], chunking: Chunking) 
             count, absorb = num_outcomes(saved.sample), None
         else:
             count, absorb = _num_to_replay(saved, now), stage.absorber(saved_totals)
-        sample = _replay(chunking.outcomes(stage, 0, count), saved, absorb, file.saved.settings)
+        sample = _replay(chunking.outcomes(stage, saved_totals, 0, count), saved, absorb, file.saved.settings)
         if sample is None:
             difference = f"function: its results differ in cell {now.cell}"
             raise file.mismatch(difference) if is_same_build else file.mismatch(difference, _CHANGED_DEFAULT)
@@ -115,7 +115,8 @@ def _remembered(saved: Progress) -> Iterator[_Remembered]:
         yield _Remembered(name, np.arange(len(values)), values)
     for name, values in saved.totals.items():
         if name.startswith("samples/"):
-            (indices,) = np.nonzero(values[:_MOST_REPLAYED] == values[:_MOST_REPLAYED])
+            is_missing = np.isnan(values[:_MOST_REPLAYED])
+            (indices,) = np.nonzero(~is_missing.any(tuple(range(1, values.ndim))))
             yield _Remembered(name.removeprefix("samples/"), indices, values[indices])
     for detector, used in enumerate(saved.totals.get("used", ())):  # the tails of null statistics
         indices, values = (saved.totals[name][detector, :used] for name in ("indices", "values"))

@@ -9,9 +9,9 @@ from tqdm import tqdm
 
 from jaxcp.backend import devices
 from jaxcp.simulation import checkpoint, resuming
-from jaxcp.simulation.checkpoint import Progress, Totals
+from jaxcp.simulation.checkpoint import Outcomes, Progress, Totals
 from jaxcp.simulation.stages import Absorb, Chunking, Stage, num_outcomes
-from jaxcp.simulation.tallies import Tally
+from jaxcp.simulation.tallies import Chunk, Tally
 
 _QUIET_SECONDS = 2
 
@@ -40,10 +40,12 @@ def run_stages(
                 if own.done >= stage.num_reps:
                     continue
                 if stage.tally is not None and devices.is_gpu(chunking.mesh):
+                    chunks = chunking.chunks(stage, totals, own.done, stage.num_reps)
                     tally = stage.tally(totals, own.totals)
-                    steps = _on_device(stage, own, chunking, tally, needs_sample=path is not None)
+                    steps = _on_device(chunks, own, tally, needs_sample=path is not None)
                 else:
-                    steps = _on_host(stage, own, chunking, stage.absorber(totals))
+                    outcomes = chunking.outcomes(stage, totals, own.done, stage.num_reps)
+                    steps = _on_host(outcomes, own, stage.absorber(totals))
                 for done, settle in steps:
                     bar.update(done - own.done)
                     own.done = done
@@ -54,17 +56,17 @@ def run_stages(
     return totals
 
 
-def _on_host(stage: Stage, own: Progress, chunking: Chunking, absorb: Absorb) -> Iterator[_Step]:
-    for first, outcomes in chunking.outcomes(stage, own.done, stage.num_reps):
+def _on_host(chunks: Iterator[tuple[int, Outcomes]], own: Progress, absorb: Absorb) -> Iterator[_Step]:
+    for first, outcomes in chunks:
         absorb(own.totals, outcomes, first)
         own.sample = own.sample or resuming.sample_of(outcomes)
         yield first + num_outcomes(outcomes), lambda: None
 
 
 def _on_device(
-    stage: Stage, own: Progress, chunking: Chunking, tally: Tally, *, needs_sample: bool
+    chunks: Iterator[Chunk], own: Progress, tally: Tally, *, needs_sample: bool
 ) -> Iterator[_Step]:
-    for chunk in chunking.chunks(stage, own.done, stage.num_reps):
+    for chunk in chunks:
         tally.add(chunk)
         if needs_sample and not own.sample:
             own.sample = resuming.sample_of(chunk.read()[1])

@@ -1,64 +1,31 @@
 """Count each detector's hits in a chunk of series. The host and a device count alike."""
 
-from collections.abc import Mapping
-from typing import NamedTuple
-
 import numpy as np
 
-from jaxcp.base.types import AnyArray, Numbers
+from jaxcp.base.types import AnyArray
 from jaxcp.simulation import rates
 from jaxcp.simulation.checkpoint import Outcomes, Totals
+from jaxcp.simulation.stages import num_outcomes
+from jaxcp.simulation.trials import CHANGED
 
 
-class Rule(NamedTuple):
-    """What counts as a hit."""
-
-    is_calibrated: np.ndarray
-    levels: np.ndarray  # those of `rates.Thresholds`
-    onset: int
-    tolerance: int
-
-
-class Scores(NamedTuple):
-    """Of one chunk."""
-
-    counts: Mapping[str, Numbers]
-    lacks_decision: Numbers  # for each detector
-
-
-def score(rule: Rule, outcomes: dict[str, AnyArray], is_wanted: AnyArray) -> Scores:
-    """Over the wanted series."""
-    xp, is_wanted = outcomes["valid"].__array_namespace__(), is_wanted[:, None]
-    is_usable = ~rule.is_calibrated | ~xp.isnan(rule.levels[1])
-
-    def fires(prefix: str) -> tuple[AnyArray, AnyArray]:
-        above = outcomes[prefix + "statistic"] > rule.levels[:, None]
-        valid = outcomes[prefix + "valid"] & is_usable & is_wanted
-        return xp.where(rule.is_calibrated, above, outcomes[prefix + "detected"] > 0), valid
-
-    hits, valid = fires("")
-    counts = rates.count_hits("fpr", hits, valid)
-    num_invalid = is_wanted.sum() - valid.sum(0)
-    if "shifted valid" in outcomes:
-        hits, valid = fires("shifted ")
-        location = outcomes["shifted location"]
-        is_located = (location >= 0) & is_wanted
-        is_near = (abs(location - rule.onset) <= rule.tolerance) & is_located
-        # A detector that gives no locations has no `power`, rather than a power of zero.
-        counts |= rates.count_hits("power", hits & is_near, valid & is_located.any(0))
-        counts |= rates.count_hits("power_anywhere", hits, valid)
+def score(has_threshold: AnyArray, outcomes: dict[str, AnyArray], is_wanted: AnyArray) -> dict[str, AnyArray]:
+    """Over the wanted series. A detector that needs a threshold and has none can judge no series."""
+    is_wanted = is_wanted[:, None]
+    counts, num_invalid = {}, 0
+    for prefix, rate in (("", "fpr"), (CHANGED, "power_anywhere")):
+        if prefix + "valid" not in outcomes:
+            continue
+        valid = outcomes[prefix + "valid"] & has_threshold & is_wanted
+        counts |= rates.count_hits(rate, outcomes[prefix + "fires"], valid)
         num_invalid += is_wanted.sum() - valid.sum(0)
-    return Scores(counts | {"num_invalid": num_invalid}, ~rule.is_calibrated & (outcomes["detected"][0] < 0))
+        for name in (name for name in rates.LOCATED if prefix + name in outcomes):
+            # A detector that gives no locations has no `power`, rather than a power of zero.
+            gives_locations = ((outcomes[prefix + "location"] >= 0) & is_wanted).any(0)
+            counts |= rates.count_hits(name, outcomes[prefix + name], valid & gives_locations)
+    return counts | {"num_invalid": num_invalid}  # type: ignore[return-value]
 
 
-def merge(names: list[str], totals: Totals, scores: Scores) -> None:
-    """Add a chunk's scores to the totals."""
-    for name, lacks_decision in zip(names, scores.lacks_decision):
-        if lacks_decision:
-            raise ValueError(f"detectors[{str(name)!r}] is uncalibrated, so its result must have .detected")
-    rates.add_counts(totals, scores.counts)
-
-
-def absorb(names: list[str], rule: Rule, totals: Totals, outcomes: Outcomes, _first: int) -> None:
+def absorb(has_threshold: np.ndarray, totals: Totals, outcomes: Outcomes, _first: int) -> None:
     """Score a chunk on the host."""
-    merge(names, totals, score(rule, outcomes, np.ones(len(outcomes["valid"]), bool)))
+    rates.add_counts(totals, score(has_threshold, outcomes, np.ones(num_outcomes(outcomes), bool)))

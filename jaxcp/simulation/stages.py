@@ -25,8 +25,8 @@ class Stage(NamedTuple):
     functions: list[Snapshot]  # all of the user's code that it runs
     num_reps: int
     block_size: int
-    simulate: sizing.Simulate  # from each block's first index to named arrays [blocks, size, ...]
-    # Both take the totals of all stages, of which they read earlier ones.
+    # These take the totals of all stages, of which they read earlier ones.
+    simulator: Callable[[list[Totals]], sizing.Simulate]  # from blocks' first indices to [blocks, size, ...]
     absorber: Callable[[list[Totals]], Absorb]
     tally: (
         Callable[[list[Totals], Totals], Tally] | None
@@ -53,28 +53,32 @@ class Chunking(NamedTuple):
             checks.check_static_count(chunk_size=chunk_size)
         return cls(devices.flat_mesh(mesh), chunk_size)
 
-    def outcomes(self, stage: Stage, start: int, stop: int) -> Iterator[tuple[int, Outcomes]]:
+    def outcomes(
+        self, stage: Stage, totals: list[Totals], start: int, stop: int
+    ) -> Iterator[tuple[int, Outcomes]]:
         """The replications from `start` to a later `stop`, as each chunk's first index and its outcomes."""
         if devices.is_gpu(self.mesh):
-            return map(Chunk.read, devices.one_ahead(self.chunks(stage, start, stop)))
-        launch, firsts = self._plan(stage, start, stop)
+            return map(Chunk.read, devices.one_ahead(self.chunks(stage, totals, start, stop)))
+        launch, firsts = self._plan(stage, totals, start, stop)
         return devices.on_threads(lambda first: launch(first).read(), firsts, devices.num_threads(self.mesh))
 
-    def chunks(self, stage: Stage, start: int, stop: int) -> Iterator[Chunk]:
+    def chunks(self, stage: Stage, totals: list[Totals], start: int, stop: int) -> Iterator[Chunk]:
         """The same, left on the devices. Each is started when it is asked for."""
-        return map(*self._plan(stage, start, stop))
+        return map(*self._plan(stage, totals, start, stop))
 
-    def _plan(self, stage: Stage, start: int, stop: int) -> tuple[Callable[[int], Chunk], range]:
+    def _plan(
+        self, stage: Stage, totals: list[Totals], start: int, stop: int
+    ) -> tuple[Callable[[int], Chunk], range]:
         """How to start a chunk from its first index, and those indices."""
-        size = stage.block_size
+        size, simulate = stage.block_size, stage.simulator(totals)
         wanted = None if self.chunk_size is None else self.chunk_size // size
         total = math.ceil(stage.num_reps / size)
-        count = sizing.blocks_per_chunk(self.mesh, stage.simulate, total, size, wanted)
+        count = sizing.blocks_per_chunk(self.mesh, simulate, total, size, wanted)
         offsets = np.arange(count, dtype=devices.INDEX) * devices.INDEX(size)
         map_blocks = devices.mapper(self.mesh)
 
         def launch(first: int) -> Chunk:
-            blocks = stage.simulate(map_blocks, devices.scatter(self.mesh, offsets + devices.INDEX(first)))
+            blocks = simulate(map_blocks, devices.scatter(self.mesh, offsets + devices.INDEX(first)))
             return Chunk(blocks, first, max(start, first), min(stop, first + count * size))
 
         # A block may draw from one key, so a run that ended inside one goes on from that block's start.

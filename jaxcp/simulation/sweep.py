@@ -1,10 +1,10 @@
 """A trial, replicated in every cell of a grid."""
 
 import dataclasses
-import itertools
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from functools import partial
+from typing import TYPE_CHECKING
 
 import jax
 import jax.numpy as jnp
@@ -22,8 +22,13 @@ from jaxcp.base.pytrees import Pytree
 from jaxcp.base.random import as_threefry
 from jaxcp.simulation import moments, tallies
 from jaxcp.simulation.checkpoint import Totals
+from jaxcp.simulation.grids import Cells, Grid
+from jaxcp.simulation.quantiles import estimates
 from jaxcp.simulation.runner import run_stages
 from jaxcp.simulation.stages import Chunking, Stage, check_reps
+
+if TYPE_CHECKING:
+    from matplotlib.figure import Figure
 
 _ROW_FIELDS = ("metric", "mean", "std_error", "num_valid", "num_invalid")
 
@@ -35,12 +40,34 @@ class SweepResult(tables.Tabular):
     """The mean of each metric in each cell."""
 
     rows: list[tables.Row]
-    """The cell's values, then `metric`, `mean`, `std_error`, `num_valid` and `num_invalid`."""
+    """The cell's values, then `metric`, `mean`, `std_error`, `num_valid` and `num_invalid`, then quantiles such
+    as `q50`. A metric that is an array has a row for each entry, which `index` names."""
     samples: dict[str, np.ndarray] | None
-    """With `keep=True`, each metric's replications as `[*grid axes, num_reps]`; NaN where not valid."""
+    """With `keep=True`, each metric's replications as `[*grid axes, num_reps, ...]`; NaN where not valid.
+    A list of cells is one axis."""
 
     def _table(self) -> tuple[list[tables.Row], None]:
         return self.rows, None
+
+    def plot(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        metrics: str | Sequence[str] | None = None,
+        x: str | None = None,
+        by: str | None = None,
+    ) -> "Figure":
+        """Draw the means with 95% intervals, save to `path` if given, and return the Matplotlib figure.
+
+        Args:
+            path: A file, such as `study.pdf`.
+            metrics: Those to draw, each in its own panels. By default all but `valid`.
+            x: The axis of the grid to draw along. By default an array's `index`, or else the longest numeric one.
+            by: The axis to tell apart by colour; by default the last other one. The rest get panels.
+        """
+        from jaxcp.facade.plots.estimates import plot_sweep
+
+        return plot_sweep(self.rows, path, metrics, x, by)
 
 
 class _Cell(Pytree):
@@ -52,16 +79,18 @@ class _Cell(Pytree):
 
     def __call__(self, key: Array, index: Array) -> dict[str, Array]:
         shape = () if self.size is None else (self.size,)
-        return _metrics(self.trial(jax.random.fold_in(key, index), *shape, **self.values), shape)
+        outcome = self.trial(jax.random.fold_in(key, index), *shape, **self.values)
+        return _metrics(outcome, shape, has_index_axis="index" in self.values)
 
 
 @entry_point
 def sweep(
     key: Array,
     trial: Trial,
-    grid: Mapping[str, Iterable[object]],
+    grid: Grid,
     *,
     num_reps: int,
+    quantiles: Sequence[float] = (),
     batched: bool = False,
     keep: bool = False,
     chunk_size: int | None = None,
@@ -78,9 +107,11 @@ def sweep(
 
     Args:
         key: A random key.
-        trial: `trial(key, **cell)` returns a dict or NamedTuple of scalars.
-        grid: A dict of lists, which are crossed. Floats are traced; other values are static.
+        trial: `trial(key, **cell)` returns a dict or NamedTuple of numbers or arrays.
+        grid: A dict of lists, which are crossed, or a list of cells, each a dict. A dict in place of an
+            axis's list names its values. Floats and arrays are traced; other values are static.
         num_reps: Replications in each cell.
+        quantiles: Also estimate these quantiles of each metric, such as `[0.5, 0.95]`, in bounded memory.
         batched: Call `trial(key, size, **cell)`, which returns arrays of `size` replications. They can
             share permutations, but must be uncorrelated for the standard error to hold.
         keep: Return every replication, at 8 bytes each.
@@ -95,24 +126,26 @@ def sweep(
     key = checks.as_key(key)
     checks.check_callable("(key, **cell)", trial=trial)
     check_reps(num_reps=num_reps, block_size=block_size)
-    axes, chunking = _axes(grid), Chunking.checked(mesh, chunk_size)
-    cells = [dict(zip(axes, values)) for values in itertools.product(*axes.values())]
+    levels = _levels_by_column(quantiles)
+    cells, chunking = Cells.of(grid, [*_ROW_FIELDS, *levels]), Chunking.checked(mesh, chunk_size)
     settings = {
         "kind": "sweep",
         "key": HostKey.of(key).data,
-        "grid": axes,
+        "grid": cells.given,
         "num_reps": int(num_reps),
         "keep": keep,
         "batched or block_size": batched and block_size,
     }
+    settings |= {"quantiles": "some"} if levels else {}  # a sketch serves any of them
     key = key if batched else as_threefry(key)  # the one generator whose draws `vmap` leaves alone
     host_key, reader = HostKey.of(key), Reader()
-    absorb = partial(moments.absorb, num_reps if keep else 0)
+    absorb = partial(moments.absorb, moments.Extras(num_reps if keep else 0, bool(levels)))
+    reduce = moments.reduce_with_quantiles if levels else moments.reduce
 
     def tally(_: list[Totals], own: Totals) -> tallies.Tally:
-        return tallies.Summed(moments.reduce, moments.merge, own)
+        return tallies.Summed(reduce, moments.merge, own)
 
-    def stage_of(values: tables.Row) -> Stage:
+    def stage_of(labels: tables.Row, values: tables.Row) -> Stage:
         cell = reader.snapshot(
             _Cell(trial, values, block_size if batched else None), key, np.zeros((), "uint32")
         )
@@ -128,32 +161,20 @@ def sweep(
         def simulate(map_blocks: devices.MapBlocks, firsts: Array) -> dict[str, Array]:
             return map_blocks(_whole_block if batched else _block, shared, firsts)
 
-        return Stage(values, [cell], num_reps, size, simulate, lambda _: absorb, None if keep else tally)
+        return Stage(
+            labels, [cell], num_reps, size, lambda _: simulate, lambda _: absorb, None if keep else tally
+        )
 
-    totals = run_stages([*map(stage_of, cells)], chunking, checkpoint, settings, show_progress=progress)
-    rows = [
-        values | dict(zip(_ROW_FIELDS, (metric, *summary, num_reps - summary.num_valid)))
-        for values, cell_totals in zip(cells, totals)
-        for metric, summary in moments.summaries(cell_totals).items()
-    ]
-    return SweepResult(rows, _samples(totals, axes, num_reps) if keep else None)
+    stages = [*map(stage_of, cells.labels, cells.values)]
+    totals = run_stages(stages, chunking, checkpoint, settings, show_progress=progress)
+    rows = _rows(cells, totals, num_reps, levels)
+    return SweepResult(rows, _samples(totals, cells.shape) if keep else None)
 
 
-def _axes(grid: object) -> dict[str, list[object]]:
-    if not isinstance(grid, Mapping):
-        raise ValueError(f"grid must be a dict of lists, got {type(grid).__name__}")
-    axes = {}
-    for name, values in grid.items():
-        if not isinstance(name, str) or name in _ROW_FIELDS:
-            raise ValueError(f"grid's names must be text other than {', '.join(_ROW_FIELDS)}; got {name!r}")
-        if getattr(values, "ndim", None) in (0, 1):
-            values = values.tolist()
-        if isinstance(values, str | Mapping | set) or not isinstance(values, Iterable):
-            raise ValueError(f"grid[{name!r}] must be a list of values, got {values!r}")
-        axes[name] = list(values)
-        if not axes[name]:
-            raise ValueError(f"grid[{name!r}] must hold at least one value")
-    return axes
+def _levels_by_column(quantiles: Sequence[float]) -> dict[str, float]:
+    levels = np.ravel(np.asarray(quantiles, float))
+    checks.SHARE.check(quantiles=levels)
+    return {f"q{100 * level:.10g}": level for level in levels.tolist()}
 
 
 def _block(shared: tuple[HostKey, Traceable], first: Array) -> dict[str, Array]:
@@ -166,22 +187,51 @@ def _whole_block(shared: tuple[HostKey, Traceable], first: Array) -> dict[str, A
     return cell(key, first)
 
 
-def _metrics(outcome: PyTree, shape: tuple[int, ...]) -> dict[str, Array]:
+def _metrics(outcome: PyTree, shape: tuple[int, ...], has_index_axis: bool) -> dict[str, Array]:
     outcome = outcome._asdict() if hasattr(outcome, "_asdict") else outcome
     if not isinstance(outcome, Mapping) or not outcome or not all(isinstance(name, str) for name in outcome):
         raise ValueError(f"trial must return a dict of named metrics, got {type(outcome).__name__}")
-    metrics = {name: jnp.asarray(value) for name, value in outcome.items()}
+    metrics = {name: jnp.asarray(value) for name, value in outcome.items() if value is not None}
     for name, value in metrics.items():
-        if value.shape != shape or jnp.iscomplexobj(value):
-            expected = f"have shape {shape}, one real number a replication" if shape else "be a real scalar"
-            raise ValueError(f"trial's metric {name!r} must {expected}; got {value.dtype}{list(value.shape)}")
+        if value.shape[: len(shape)] != shape or jnp.iscomplexobj(value) or not value.size:
+            expected = f"have a first axis of {shape[0]} replications, and " if shape else ""
+            raise ValueError(
+                f"trial's metric {name!r} must {expected}hold real numbers; got {value.dtype}{list(value.shape)}"
+            )
+    if has_index_axis and any(value.shape != shape for value in metrics.values()):
+        raise ValueError(
+            "grid must not use the name index, which numbers the entries of a metric that is an array"
+        )
     return metrics
 
 
-def _samples(totals: list[Totals], axes: dict[str, list[object]], num_reps: int) -> dict[str, np.ndarray]:
-    names = dict.fromkeys(name for cell in totals for name in cell if name.startswith("samples/"))
-    shape, absent = (*map(len, axes.values()), num_reps), np.full(num_reps, np.nan)
-    return {
-        name.removeprefix("samples/"): np.stack([cell.get(name, absent) for cell in totals]).reshape(shape)
-        for name in names
-    }
+def _rows(cells: Cells, totals: list[Totals], num_reps: int, levels: dict[str, float]) -> list[tables.Row]:
+    summaries = [*map(moments.summaries, totals)]
+    has_arrays = any(None not in entries for cell in summaries for entries in cell.values())
+    rows = []
+    for labels, own_totals, own_summaries in zip(cells.labels, totals, summaries):
+        for metric, entries in own_summaries.items():
+            found = (
+                estimates(own_totals, metric, [*levels.values()]) if levels else np.empty((len(entries), 0))
+            )
+            for (index, summary), values in zip(entries.items(), found.tolist()):
+                row = (
+                    labels | {"metric": metric} | ({"index": index} if has_arrays else {}) | summary._asdict()
+                )
+                rows.append(row | {"num_invalid": num_reps - summary.num_valid} | dict(zip(levels, values)))
+    return rows
+
+
+def _samples(totals: list[Totals], grid_shape: tuple[int, ...]) -> dict[str, np.ndarray]:
+    """Where a cell lacks a metric, or has a shorter array of it, NaN fills the rest."""
+    samples = {}
+    for name in dict.fromkeys(name for cell in totals for name in cell if name.startswith("samples/")):
+        kept = {index: cell[name] for index, cell in enumerate(totals) if name in cell}
+        num_axes = max(values.ndim for values in kept.values())
+        kept = {index: np.expand_dims(own, (*range(own.ndim, num_axes),)) for index, own in kept.items()}
+        shape = np.max([values.shape for values in kept.values()], 0)
+        stacked = np.full((len(totals), *shape), np.nan)
+        for index, values in kept.items():
+            stacked[index, *map(slice, values.shape)] = values
+        samples[name.removeprefix("samples/")] = stacked.reshape(*grid_shape, *shape)
+    return samples

@@ -13,9 +13,9 @@ from jax.tree_util import Partial
 from jaxcp import noise
 from jaxcp.base.tables import Cell, Row
 from jaxcp.scales import MAD_TO_SD, mad, sd
-from jaxcp.simulation.comparison import Comparison, Uncalibrated, compare, uncalibrated
+from jaxcp.simulation.comparison import Comparison, compare
+from jaxcp.simulation.judges import Detector, Uncalibrated, uncalibrated
 from jaxcp.simulation.sweep import sweep
-from jaxcp.simulation.trials import Detector
 from jaxcp.single.bootstrap import bootstrap_test
 from jaxcp.single.permutation import permutation_test
 from jaxcp.single.significance import Significance

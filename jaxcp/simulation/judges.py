@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 from jaxtyping import PyTree
@@ -19,7 +20,9 @@ from jaxcp import online
 from jaxcp.base import checks
 from jaxcp.base.pytrees import Pytree
 from jaxcp.bayes.filtering import Bocd
+from jaxcp.bayes.smoothing import ChangepointPosterior
 from jaxcp.detection.deciding import Changes
+from jaxcp.segmentation.segment import Segmentation
 from jaxcp.simulation.readings import Reading, read
 
 Detector = Callable[..., PyTree] | online.Detector  # the function is of (y) or (key, y)
@@ -27,7 +30,8 @@ Detector = Callable[..., PyTree] | online.Detector  # the function is of (y) or 
 # The search for a penalty: 0.1% apart near the usual ones, and ever wider apart out to 2**±64.
 _HALVINGS = 14
 _USUAL_LOG2_PENALTY, _SEARCH_RANGE = 3, 4.2
-_CALLERS_FRAME = 5  # above `judge_of`, the plan, `compare` and its `entry_point`
+_NO_HAZARD = 1e-30
+_CALLERS_FRAME = 6  # above `_warn`, `judge_of`, the plan, `compare` and its `entry_point`
 
 
 class Uncalibrated(NamedTuple):
@@ -126,6 +130,14 @@ class _ByGain(Judge):
         return read(result)._replace(statistic=self.call(key, series, num_changes=0).cost - result.cost)
 
 
+class _ByEvidence(Judge):
+    """A posterior is judged by its Bayes factor against no change."""
+
+    def reading(self, key: Array, series: Array) -> Reading:
+        result, unchanged = self.call(key, series), self.call(key, series, hazard=_NO_HAZARD)
+        return read(result)._replace(statistic=result.log_evidence - unchanged.log_evidence)
+
+
 class _ByOption(Judge):
     """Runs the detector again with these options at each threshold, times `sign`."""
 
@@ -167,58 +179,85 @@ def _silencing_penalty(judge: _ByPenalty, key: Array, series: Array) -> Array:
     return jnp.where(valid, penalty_at(silent), jnp.nan)
 
 
-def _stream(detector: online.Detector, series: Array, threshold: float = jnp.inf) -> PyTree:
+class _OfStream(_ByOption):
+    def on_nulls(self) -> Judge:
+        return Judge(Call(Partial(_silencing_threshold, self.call), takes_key=True))
+
+
+def _silencing_threshold(call: Call, key: Array, series: Array) -> Array:
     """Up to its first alarm, a stream's statistic does not depend on the threshold."""
-    return online.run(detector.with_threshold(threshold), series)
+    _, info = call(key, series, threshold=jnp.inf)
+    return jnp.where(info.valid.all(), info.statistic.max(), jnp.nan)
 
 
-def judge_of(
-    name: str, detector: Detector | Uncalibrated, trace: Callable[[Callable[..., None]], object]
-) -> Judge:
+def _stream(detector: online.Detector, series: Array, *, threshold: Array | None = None) -> PyTree:
+    return online.run(detector if threshold is None else detector.with_threshold(threshold), series)
+
+
+def judge_of(name: str, detector: Detector | Uncalibrated, trace: Callable[[Callable[..., None]], object]) -> Judge:
     """Choose by the detector's options and its result. `trace` traces a function of `(key, series)`."""
     is_own = isinstance(detector, Uncalibrated)
-    function = detector.detector if isinstance(detector, Uncalibrated) else detector
-    if isinstance(function, online.Detector):
-        function = Partial(online.run if is_own else _stream, function)
+    given = detector.detector if isinstance(detector, Uncalibrated) else detector
+    function = Partial(_stream, given) if isinstance(given, online.Detector) else given
     checks.check_callable("(y) or (key, y), or an online detector", **{name: function})
     call = Call.of(function)
-    defaults = {option.name: option.default for option in inspect.signature(function).parameters.values()}
-    has_count = defaults.get("num_changes") is not None
-    lacks_penalty = defaults.get("penalty", 0) is None or defaults.get("penalty") is inspect.Parameter.empty
-    trial_options = {"penalty": 1.0} if lacks_penalty and not has_count and not is_own else {}
+    options = {option.name: option.default for option in inspect.signature(function).parameters.values()}
+    needs_penalty = _is_unset(options, "penalty") and options.get("num_changes") is None and not is_own
     tried = []
 
     def try_out(key: Array, series: Array) -> None:
-        result = call(key, series, **trial_options)
+        result = call(key, series, **({"penalty": 1.0} if needs_penalty else {}))
         tried.extend([result, read(result)])  # tracers, of which only the types and shapes are used
 
     trace(try_out)
     result, reading = tried
-
-    if reading.statistic is not None and jnp.shape(reading.statistic) != ():
-        raise ValueError(f"{name} must give one statistic a series, got shape {jnp.shape(reading.statistic)}")
+    _check_reading(name, type(result), reading, is_own)
     if is_own:
-        if reading.detected is None:
-            raise ValueError(f"{name} is uncalibrated, so its result must have .detected or .is_change")
         return ByDecision(call)
-    if "threshold" in defaults and (isinstance(result, Bocd) or getattr(function, "func", None) is _stream):
+    if isinstance(given, online.Detector):
+        return _OfStream(call, ("threshold",))
+    if (judge := _judge_by_options(call, options, result, reading)) is not None:
+        return judge
+
+    advice = "Pass the detector itself, with functools.partial for its options, or a function (y, penalty)"
+    if reading.statistic is None:
+        _warn(f"{name} has no statistic or penalty to set, so it keeps its own false-positive rate. {advice}")
+        return ByDecision(call)
+    if isinstance(result, Changes):
+        _warn(f"{name} hides alpha, so its power counts only the changes found at its own. {advice}")
+    return Judge(call)
+
+
+def _judge_by_options(call: Call, options: dict[str, object], result: PyTree, reading: Reading) -> Judge | None:
+    if isinstance(result, Bocd) and "threshold" in options:
         return _ByOption(call, ("threshold",))
-    if "alpha" in defaults and isinstance(result, Changes):
+    if isinstance(result, Changes) and "alpha" in options:
         return _ByOption(call, ("alpha",), sign=-1)
-    if reading.statistic is not None:
-        return Judge(call)
-    if reading.detected is None:
-        raise ValueError(
-            f"{name} must return a number, or a result with .statistic or .is_change; got {type(result).__name__}"
-        )
-    if has_count and hasattr(result, "cost"):
+    if isinstance(result, ChangepointPosterior) and "hazard" in options:
+        return _ByEvidence(call)
+    if isinstance(result, Segmentation) and options.get("num_changes") is not None:
         return _ByGain(call)
-    if "penalty" in defaults:
-        is_point_free = defaults.get("point_penalty", 0) is None
-        return _ByPenalty(call, ("penalty", "point_penalty") if is_point_free else ("penalty",))
-    warnings.warn(
-        f"{name} has no statistic and no argument named penalty, so it keeps its own false-positive rate. "
-        "To match that, pass a function (y, penalty); if you want it so, wrap it in jaxcp.uncalibrated",
-        stacklevel=_CALLERS_FRAME,
-    )
-    return ByDecision(call)
+    if reading.statistic is None and "penalty" in options:
+        return _ByPenalty(call, ("penalty", "point_penalty") if _is_unset(options, "point_penalty") else ("penalty",))
+    return None
+
+
+def _is_unset(options: dict[str, object], name: str) -> bool:
+    return name in options and (options[name] is None or options[name] is inspect.Parameter.empty)
+
+
+def _check_reading(name: str, kind: type, reading: Reading, is_own: bool) -> None:
+    if is_own and reading.detected is None:
+        raise ValueError(f"{name} is uncalibrated, so its result must have .detected or .is_change")
+    if reading.statistic is None and reading.detected is None:
+        raise ValueError(f"{name} must return a number, or a result with .statistic or .is_change; got {kind.__name__}")
+    for field in ("statistic", "detected", "location", "valid"):
+        if shape := np.shape(getattr(reading, field)):
+            raise ValueError(
+                f"{name} must give one {field} a series, got shape {shape}. For several channels, use one that "
+                "takes them together, as with cost=costs.Channels()"
+            )
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, stacklevel=_CALLERS_FRAME)

@@ -51,9 +51,10 @@ def read(result: PyTree) -> Reading:
 
 
 def _of_stream(info: online.Info) -> Reading:
+    """It has no statistic, since an alarm may have cut that short."""
     beyond = len(info.alarm)
     is_onset = jnp.zeros_like(info.alarm).at[jnp.where(info.alarm, info.onset, beyond)].set(True, mode="drop")
-    return Reading(jnp.all(info.valid), info.statistic.max(), info.alarm.any(), is_change=is_onset)
+    return Reading(jnp.all(info.valid), detected=info.alarm.any(), is_change=is_onset)
 
 
 @read.register
@@ -78,7 +79,7 @@ def _(result: Bocd) -> Reading:
 
 @read.register
 def _(result: ChangepointPosterior) -> Reading:
-    """The statistic is the expected number of changes, which also sees one whose place is in doubt."""
+    """The statistic is the expected number of changes. If the likeliest segmentation has none, one is guessed."""
     has_change = result.is_change.any()
     is_likeliest = jnp.arange(len(result.change_prob)) == result.change_prob.argmax()
     return Reading(
@@ -102,7 +103,7 @@ def _(result: SegmentationPath) -> Reading:
     counts = jnp.arange(len(result.cost))
     costs = jnp.where(jnp.isnan(result.cost), jnp.inf, result.cost)
     return Reading(
-        result.valid,
+        result.valid[0],
         ((costs[0] - costs) / jnp.maximum(counts, 1)).max(),
         changes_at=lambda penalty: result.is_change[jnp.argmin(costs + penalty * counts)],
     )

@@ -1,6 +1,7 @@
 """The mask of one series' changes: how to trace it back from a recursion, and find one's way along it."""
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 from jaxcp.backend.loops import elementwise_scan
@@ -8,6 +9,8 @@ from jaxcp.base.arrays import filled
 
 FAR = 2**31 - 1  # the distance to a change that does not exist
 _WORD = 32  # points whose flags share an integer
+_BITS = 1 << np.arange(_WORD, dtype="uint32")
+_UP_TO_EACH_BIT = _BITS | (_BITS - 1)
 
 
 def trace_back(size: Array, starts: Array) -> Array:
@@ -26,28 +29,40 @@ def trace_back(size: Array, starts: Array) -> Array:
     return is_change
 
 
-def segment_starts(is_change: Array) -> Array:
-    """For each point, the latest change up to it, or 0.
+def _words(is_change: Array) -> tuple[Array, Array]:
+    """The flags as `[words, 1]`, and each word's first index. A running extreme then takes one step a word."""
+    flags = jnp.pad(is_change, (0, -len(is_change) % _WORD)).reshape(-1, _WORD)
+    words = jnp.where(flags, _BITS, 0).sum(-1, dtype="uint32", keepdims=True)
+    return words, _WORD * jnp.arange(len(words), dtype="int32")[:, None]
 
-    It is a running maximum. Packing the flags into words leaves that only one step a word.
-    """
-    n, bit = len(is_change), jnp.arange(_WORD, dtype="uint32")
-    flags = jnp.pad(is_change, (0, -n % _WORD)).reshape(-1, _WORD)
-    words = (flags.astype("uint32") << bit).sum(-1, dtype="uint32", keepdims=True)
-    word_ends = _WORD * jnp.arange(len(words), dtype="int32")[:, None] + (_WORD - 1)
+
+def segment_starts(is_change: Array) -> Array:
+    """For each point, the latest change up to it, or 0."""
+    words, firsts = _words(is_change)
 
     def latest_in(words: Array) -> Array:
-        return jnp.where(words == 0, 0, word_ends - lax.clz(words).astype("int32"))
+        return jnp.where(words == 0, 0, firsts + _highest_bit(words))
 
     in_earlier_words = jnp.pad(lax.cummax(latest_in(words)), ((1, 0), (0, 0)))[:-1]
-    up_to_each_bit = (jnp.uint32(2) << bit) - 1
-    return jnp.maximum(in_earlier_words, latest_in(words & up_to_each_bit)).ravel()[:n]
+    return jnp.maximum(in_earlier_words, latest_in(words & _UP_TO_EACH_BIT)).ravel()[: len(is_change)]
 
 
 def segment_stops(is_change: Array) -> Array:
     """For each point, the first change after it, or n."""
-    is_last = jnp.roll(is_change, -1)
-    return len(is_change) - segment_starts(is_last[::-1])[::-1]
+    n, (words, firsts) = len(is_change), _words(is_change)
+
+    def earliest_in(words: Array) -> Array:
+        lowest_alone = words & -words
+        return jnp.where(words == 0, n, firsts + _highest_bit(lowest_alone))
+
+    in_later_words = jnp.pad(
+        lax.cummin(earliest_in(words), reverse=True), ((0, 1), (0, 0)), constant_values=n
+    )[1:]
+    return jnp.minimum(in_later_words, earliest_in(words & ~_UP_TO_EACH_BIT)).ravel()[:n]
+
+
+def _highest_bit(words: Array) -> Array:
+    return _WORD - 1 - lax.clz(words).astype("int32")
 
 
 def distances_to_change(is_change: Array) -> Array:

@@ -41,6 +41,7 @@ def awkward_metrics(key):
         "infinite": jnp.where(x > 2, jnp.inf, x),
         "never": x * jnp.nan,
         "valid": x > -1,
+        "pair": jnp.stack([x, jnp.where(x > 0, jnp.nan, -x)]),
     }
 
 
@@ -79,7 +80,14 @@ compare = partial(
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("run", "options"),
-    [(sweep, {}), (sweep, {"keep": True}), (compare, {}), (compare, {"alpha": 0.4, "shift": None})],
+    [
+        (sweep, {}),
+        (sweep, {"keep": True}),
+        (sweep, {"quantiles": [0, 0.4, 0.99], "num_reps": 20_001}),
+        (compare, {}),
+        (compare, {"alpha": 0.4, "shift": None}),
+        (compare, {"alternatives": {"peak": lambda y: (y.at[3].add(2), jnp.arange(6) == 3)}}),
+    ],
 )
 def test_totals_on_the_device_are_those_on_the_host(run, options):
     expected = run(**options)

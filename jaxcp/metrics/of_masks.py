@@ -52,7 +52,7 @@ def f1_score(true: Array, found: Array, margin: int) -> Array:
 class _Matching(NamedTuple):
     target: Array
     is_taken: Array  # for each place within the margin of the target
-    count: Array
+    total: Array
 
 
 def num_matched(targets: Array, guesses: Array, margin: int) -> Array:
@@ -69,8 +69,8 @@ def num_matched(targets: Array, guesses: Array, margin: int) -> Array:
         following = at(next_target, jnp.minimum(state.target, n - 1))
         is_taken = jnp.pad(state.is_taken | is_chosen, (0, width))
         moved_on = lax.dynamic_slice_in_dim(is_taken, jnp.minimum(following - state.target, width), width)
-        return _Matching(following, moved_on, state.count + is_chosen.any())
+        return _Matching(following, moved_on, state.total + is_chosen.any())
 
     both = targets & guesses  # inside `shard_map`, the state varies as either does
     start = _Matching(filled(both, 0, (), "int32"), filled(both, 0, (width,)), filled(both, 0, (), "int32"))
-    return lax.fori_loop(0, largest_mapped(targets.sum(dtype="int32")), match, start).count
+    return lax.fori_loop(0, largest_mapped(targets.sum(dtype="int32")), match, start).total

@@ -94,9 +94,9 @@ def _is_for_a_device(true: object, found: object) -> bool:
     return any(isinstance(mask, jax.core.Tracer) or np.ndim(mask) > 1 for mask in masks)  # type: ignore[arg-type]
 
 
-def _length_of(true: object, found: object) -> int | None:
+def _length_of(true: Any, found: Any) -> int | None:
     """That of the masks, if there are any."""
-    lengths = [np.shape(changes)[-1] for changes in (true, found) if _is_mask(changes)]  # type: ignore[arg-type]
+    lengths = [np.shape(changes)[-1] for changes in (true, found) if _is_mask(changes)]
     if len(set(lengths)) > 1:
         raise ValueError(f"true and found must be masks of one length, got {lengths[0]} and {lengths[1]}")
     return lengths[0] if lengths else None

@@ -103,7 +103,7 @@ def cases_of(
     """Check `compare`'s arguments. A lone shift, or None, has no labels."""
     shifts = [] if shift is None else _checked_shifts(shift)
     if alternatives is None:
-        if np.ndim(shift) == 0:
+        if np.asarray(shift).ndim == 0:
             return [Case({}, shifts[0] if shifts else None)]
         return [Case({"shift": size}, size) for size in shifts]
 

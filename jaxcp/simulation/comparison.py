@@ -141,7 +141,7 @@ def compare(
         "detectors": dict(zip(detectors, plan.is_calibrated.tolist())),
         "noises": dict(noises),
         "lengths": lengths,
-        "shift": np.asarray(shift).tolist() if np.ndim(shift) else shift,
+        "shift": shift if np.isscalar(shift) else np.asarray(shift).tolist(),
         "from_end": from_end,
         "tolerance": tolerance,
         "alpha": alpha,

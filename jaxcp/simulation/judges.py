@@ -173,7 +173,7 @@ def _silencing_penalty(judge: _ByPenalty, key: Array, series: Array) -> Array:
         silent, valid = state
         middle = silent - jnp.exp2(-halving.astype(silent.dtype))
         reading = judge.reading_at(key, series, penalty_at(middle))
-        return jnp.where(reading.detected, silent, middle), valid & reading.valid
+        return jnp.where(jnp.asarray(reading.detected), silent, middle), valid & reading.valid
 
     silent, valid = lax.fori_loop(0, _HALVINGS, halve, (jnp.ones((), series.dtype), jnp.array(True)))
     return jnp.where(valid, penalty_at(silent), jnp.nan)
@@ -194,7 +194,9 @@ def _stream(detector: online.Detector, series: Array, *, threshold: Array | None
     return online.run(detector if threshold is None else detector.with_threshold(threshold), series)
 
 
-def judge_of(name: str, detector: Detector | Uncalibrated, trace: Callable[[Callable[..., None]], object]) -> Judge:
+def judge_of(
+    name: str, detector: Detector | Uncalibrated, trace: Callable[[Callable[..., None]], object]
+) -> Judge:
     """Choose by the detector's options and its result. `trace` traces a function of `(key, series)`."""
     is_own = isinstance(detector, Uncalibrated)
     given = detector.detector if isinstance(detector, Uncalibrated) else detector
@@ -228,7 +230,9 @@ def judge_of(name: str, detector: Detector | Uncalibrated, trace: Callable[[Call
     return Judge(call)
 
 
-def _judge_by_options(call: Call, options: dict[str, object], result: PyTree, reading: Reading) -> Judge | None:
+def _judge_by_options(
+    call: Call, options: dict[str, object], result: PyTree, reading: Reading
+) -> Judge | None:
     if isinstance(result, Bocd) and "threshold" in options:
         return _ByOption(call, ("threshold",))
     if isinstance(result, Changes) and "alpha" in options:
@@ -238,7 +242,9 @@ def _judge_by_options(call: Call, options: dict[str, object], result: PyTree, re
     if isinstance(result, Segmentation) and options.get("num_changes") is not None:
         return _ByGain(call)
     if reading.statistic is None and "penalty" in options:
-        return _ByPenalty(call, ("penalty", "point_penalty") if _is_unset(options, "point_penalty") else ("penalty",))
+        return _ByPenalty(
+            call, ("penalty", "point_penalty") if _is_unset(options, "point_penalty") else ("penalty",)
+        )
     return None
 
 
@@ -250,7 +256,9 @@ def _check_reading(name: str, kind: type, reading: Reading, is_own: bool) -> Non
     if is_own and reading.detected is None:
         raise ValueError(f"{name} is uncalibrated, so its result must have .detected or .is_change")
     if reading.statistic is None and reading.detected is None:
-        raise ValueError(f"{name} must return a number, or a result with .statistic or .is_change; got {kind.__name__}")
+        raise ValueError(
+            f"{name} must return a number, or a result with .statistic or .is_change; got {kind.__name__}"
+        )
     for field in ("statistic", "detected", "location", "valid"):
         if shape := np.shape(getattr(reading, field)):
             raise ValueError(

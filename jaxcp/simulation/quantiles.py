@@ -1,6 +1,6 @@
 """Quantiles from streams of outcomes, in bounded memory.
 
-Values that agree in their leading bits share a bin, which keeps its count, its least value and its greatest. A
+Values that agree in their leading bits share a bin, which keeps its size, its least value and its greatest. A
 sketch uses as many bits as leave it within its number of bins. So it does not depend on the order or the chunks
 that the values came in, and it is exact while few of them differ.
 """
@@ -27,7 +27,7 @@ class Sketch(NamedTuple):
 
     low: Array | np.ndarray
     high: Array | np.ndarray
-    count: Array | np.ndarray
+    size: Array | np.ndarray
     blur: Array | np.ndarray  # its highest bit is the highest that bins ignore
 
 
@@ -79,10 +79,10 @@ def _merge_entry(sketch: Sketch, fresh: Sketch, entry: int) -> None:
     blur = np.maximum(sketch.blur[entry], fresh.blur[entry])
     opens_bin, sketch.blur[entry] = _opens_bin(low[order], blur, sketch.low.shape[1])
     (starts,) = np.nonzero(opens_bin)
-    sketch.count[entry] = 0
+    sketch.size[entry] = 0
     sketch.low[entry, : len(starts)] = low[order[starts]]
     sketch.high[entry, : len(starts)] = np.maximum.reduceat(high[order], starts)
-    sketch.count[entry, : len(starts)] = np.add.reduceat(count[order], starts)
+    sketch.size[entry, : len(starts)] = np.add.reduceat(count[order], starts)
 
 
 def absorb(totals: Totals, metric: str, values: np.ndarray) -> None:

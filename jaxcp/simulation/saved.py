@@ -33,7 +33,7 @@ class SavedRun(tables.Tabular):
     settings: dict[str, str]
     """The arguments of the run, as text."""
 
-    def _table(self) -> tuple[list[tables.Row], None]:
+    def _table(self) -> tuple[list[tables.Row], list[str] | None]:
         return self.rows, list(max(self.rows, key=len, default=())) or None
 
 

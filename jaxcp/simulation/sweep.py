@@ -232,6 +232,6 @@ def _samples(totals: list[Totals], grid_shape: tuple[int, ...]) -> dict[str, np.
         shape = np.max([values.shape for values in kept.values()], 0)
         stacked = np.full((len(totals), *shape), np.nan)
         for index, values in kept.items():
-            stacked[index, *map(slice, values.shape)] = values
+            stacked[index][tuple(slice(size) for size in values.shape)] = values
         samples[name.removeprefix("samples/")] = stacked.reshape(*grid_shape, *shape)
     return samples

@@ -75,7 +75,8 @@ def _draw_block(shared: tuple[HostKey, Array, Array, Traceable], first: Array) -
 def _alter_block(alteration: Traceable, block: tuple[Array, Array]) -> tuple[Array, Array, Array]:
     key, noise = block
     keys = jax.vmap(partial(derive_key, key, _ALTERATIONS))(jnp.arange(len(noise)))
-    return key, *jax.vmap(alteration.value)(keys, noise)
+    y, is_change = jax.vmap(alteration.value)(keys, noise)
+    return key, y, is_change
 
 
 class _Panel(NamedTuple):

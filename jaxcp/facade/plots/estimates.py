@@ -131,7 +131,7 @@ def _draw(rows: list[Row], metrics: list[str], layout: _Layout, figure: Figure) 
     by = [] if layout.by is None else [layout.by]
     lines = {_identity(line[0], by): line[0] for line in _groups(rows, by)}
     first_of_metric: dict[str, Axes] = {}
-    handles = {}
+    handles: dict[str, Artist] = {}
     for index, panel in enumerate(panels):
         metric = panel[0]["metric"]
         axes = figure.add_subplot(num_rows, num_columns, index + 1, sharey=first_of_metric.get(metric))
@@ -160,7 +160,7 @@ def _draw_panel(axes: Axes, rows: list[Row], x: str, by: list[str], lines: list[
     categories = {_identity(group[0], [x]): group[0][x] for group in _groups(rows, [x])}
     is_curve = _is_numeric(rows, x) and len(categories) > 1
     places = {category: place for place, category in enumerate(categories)}
-    handles = {}
+    handles: dict[str, Artist] = {}
     for line in _groups(rows, by):
         index = lines.index(_identity(line[0], by))
         colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]

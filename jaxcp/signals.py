@@ -115,7 +115,13 @@ def steps(
 
 @partial(program, static=("n", "num_changes"))
 def _steps(
-    key: Array, min_size: int, min_jump: ArrayLike, max_jump: ArrayLike, sd: ArrayLike, n: int, num_changes: int
+    key: Array,
+    min_size: int,
+    min_jump: ArrayLike,
+    max_jump: ArrayLike,
+    sd: ArrayLike,
+    n: int,
+    num_changes: int,
 ) -> Signal:
     place_key, size_key, sign_key = jax.random.split(key, 3)
     shape, num_spare = (num_changes,), n - (num_changes + 1) * min_size
@@ -126,5 +132,7 @@ def _steps(
     is_change = jnp.zeros(n, bool).at[changes].set(True)
     levels = jnp.cumulative_sum(jumps, include_initial=True)
     mean = levels[is_change.cumsum()]
-    is_right = checks.POSITIVE.holds(min_jump) & jnp.less_equal(min_jump, max_jump) & checks.NON_NEGATIVE.holds(sd)
+    is_right = (
+        checks.POSITIVE.holds(min_jump) & jnp.less_equal(min_jump, max_jump) & checks.NON_NEGATIVE.holds(sd)
+    )
     return Signal(jnp.where(is_right, mean, jnp.nan), is_change, jnp.asarray(sd, float))

@@ -24,9 +24,9 @@ def as_on_a_gpu():
     return mock.patch.object(devices, "is_gpu", return_value=True)
 
 
-def assert_same_tables(got, expected):
+def assert_same_tables(got, expected, rel=1e-9):
     def close(value):
-        return pytest.approx(value, rel=1e-9, nan_ok=True) if isinstance(value, float) else value
+        return pytest.approx(value, rel=rel, nan_ok=True) if isinstance(value, float) else value
 
     for table in ("rows", "differences"):
         assert getattr(got, table, []) == jax.tree.map(close, getattr(expected, table, []))
@@ -86,7 +86,6 @@ compare = partial(
         (sweep, {"quantiles": [0, 0.4, 0.99], "num_reps": 20_001}),
         (compare, {}),
         (compare, {"alpha": 0.4, "shift": None}),
-        (compare, {"alternatives": {"peak": lambda y: (y.at[3].add(2), jnp.arange(6) == 3)}}),
     ],
 )
 def test_totals_on_the_device_are_those_on_the_host(run, options):
@@ -94,6 +93,17 @@ def test_totals_on_the_device_are_those_on_the_host(run, options):
     with as_on_a_gpu():
         for chunking in ({"chunk_size": 1024}, {"mesh": mesh_of(3)}):
             assert_same_tables(run(**options, **chunking), expected)
+
+
+@pytest.mark.slow
+def test_scores_of_an_alternative_on_the_device():
+    spike = {"spike": lambda y: (y.at[3].add(2), jnp.arange(6) == 3)}
+    run = partial(
+        jaxcp.compare, KEY, {"peak": peak}, {"g": noise.gaussian()}, [6], alternatives=spike, mesh=ONE
+    )
+    expected = run()
+    with as_on_a_gpu():  # a score is a float32, which another program may round otherwise
+        assert_same_tables(run(mesh=mesh_of(2)), expected, rel=1e-6)
 
 
 @pytest.mark.slow

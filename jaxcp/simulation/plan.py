@@ -56,7 +56,7 @@ class Plan:
             return partial(trial.simulate, self.thresholds(totals, None).levels)
 
         def tally(_: list[Totals], own: Totals) -> tallies.Tally:
-            return tallies.Tail(rates.tail_size(self.alpha, count), own)
+            return tallies.Tail(self.alpha, count, own)
 
         keep_tail = partial(rates.absorb_tail, self.alpha, count)
         return self._add(

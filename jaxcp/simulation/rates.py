@@ -1,5 +1,6 @@
 """Thresholds and detection rates from streams of outcomes, with their joint sampling error."""
 
+import bisect
 import itertools
 from collections.abc import Mapping
 from typing import NamedTuple
@@ -34,6 +35,13 @@ class Thresholds(NamedTuple):
         )
 
 
+class ReadOff(NamedTuple):
+    """All that the thresholds need of the tails."""
+
+    levels: AnyArray
+    overlaps: AnyArray  # for each pair of detectors, how many nulls reach the thresholds of both
+
+
 def tail_size(alpha: float, num_nulls: int) -> int:
     """How many of the largest null statistics can affect a threshold or its error."""
     return min(int(tail_ranks(alpha, num_nulls)[2]) + 1, num_nulls)
@@ -41,7 +49,7 @@ def tail_size(alpha: float, num_nulls: int) -> int:
 
 def store_tail(totals: Totals, values: np.ndarray, indices: np.ndarray) -> None:
     """Replace the tails by these, `[detectors, tail_size]` in falling order."""
-    used = np.array([np.count_nonzero(own > -np.inf) for own in values])
+    used = np.array([bisect.bisect_left(own, True, key=np.isneginf) for own in values])
     totals.update(values=values, indices=indices, floor=values[:, -1].astype(float), used=used)
 
 
@@ -58,6 +66,8 @@ def absorb_tail(alpha: float, num_nulls: int, totals: Totals, outcomes: Outcomes
     if not totals:
         shape = len(statistics), 1
         store_tail(totals, np.full(shape, -np.inf, statistics.dtype), np.full(shape, -1, np.int32))
+    for name in ReadOff._fields:  # a device's, which these nulls outdate
+        totals.pop(name, None)
     _make_room(totals, 2 * needed)  # so that the tails are seldom pruned
     add_counts(totals, {"count": (statistics == statistics).sum(1)})
     for detector, fresh in enumerate(statistics):
@@ -74,26 +84,38 @@ def absorb_tail(alpha: float, num_nulls: int, totals: Totals, outcomes: Outcomes
         totals["used"][detector] = used + len(values)
 
 
+def level_ranks(alpha: float, counts: np.ndarray) -> np.ndarray:
+    """`[levels, detectors]`, from the top with 1 first, among each detector's count of valid nulls."""
+    return np.clip(np.array(tail_ranks(alpha, counts)), 1, np.maximum(counts, 1)).astype("int32")
+
+
+def _read_off(totals: Totals, alpha: float) -> ReadOff:
+    """On the host, unless a device has done it."""
+    if "overlaps" in totals:
+        return ReadOff(*(totals[name] for name in ReadOff._fields))
+    ranks, values = level_ranks(alpha, totals["count"]), totals["values"]
+    levels = np.take_along_axis(np.sort(values), -ranks.T, 1).T
+    exceeding = [indices[own >= level] for indices, own, level in zip(totals["indices"], values, levels[1])]
+    overlaps = np.diag([len(indices) for indices in exceeding])
+    for (a, of_a), (b, of_b) in itertools.combinations(enumerate(exceeding), 2):
+        overlaps[a, b] = overlaps[b, a] = len(np.intersect1d(of_a, of_b, assume_unique=True))
+    return ReadOff(levels, overlaps)
+
+
 def thresholds_from(totals: Totals, alpha: float, is_calibrated: np.ndarray) -> Thresholds:
-    """Read the thresholds off the kept tails."""
-    found = Thresholds.unset(len(is_calibrated))
-    exceeding = {}
-    for detector in np.flatnonzero(is_calibrated):
-        count, values = int(totals["count"][detector]), totals["values"][detector]
-        if tail_ranks(alpha, count)[1] < 1:
-            continue
-        ranks = np.clip(np.array(tail_ranks(alpha, count)), 1, count).astype(int)
-        high, threshold, low = found.levels[:, detector] = np.sort(values)[-ranks]
-        found.rate_gap[detector] = max(ranks[2] - ranks[0], 1) / count
-        found.std_error[detector] = (high - low) / found.rate_gap[detector] * rank_sd(alpha, count) / count
-        exceeding[detector] = totals["indices"][detector, values >= threshold] if high > low else np.array([])
-    for (a, of_a), (b, of_b) in itertools.combinations_with_replacement(exceeding.items(), 2):
-        count = max(totals["count"][a], totals["count"][b])
-        both = len(of_a if a == b else np.intersect1d(of_a, of_b, assume_unique=True))
-        found.covariance[a, b] = found.covariance[b, a] = (
-            both / count - len(of_a) * len(of_b) / count**2
-        ) / count
-    return found
+    """From the kept tails."""
+    levels, overlaps = map(np.asarray, _read_off(totals, alpha))
+    is_set = is_calibrated & (tail_ranks(alpha, totals["count"])[1] >= 1)
+    counts, ranks = np.maximum(totals["count"], 1), level_ranks(alpha, totals["count"])
+    high, _, low = levels = np.where(is_set, levels, np.nan)
+    rate_gap = np.where(is_set, np.maximum(ranks[2] - ranks[0], 1) / counts, 1)
+    std_error = (high - low) / rate_gap * rank_sd(alpha, counts) / counts
+
+    # A threshold that ties with both its neighbours does not vary.
+    overlaps = overlaps * np.outer(high > low, high > low)
+    sizes, larger = np.diag(overlaps), np.maximum.outer(counts, counts)
+    covariance = (overlaps / larger - np.outer(sizes, sizes) / larger**2) / larger
+    return Thresholds(levels.astype(float), std_error, rate_gap, covariance)
 
 
 def count_hits(name: str, hits: AnyArray, valid: AnyArray) -> dict[str, AnyArray]:

@@ -93,13 +93,13 @@ class _Candidates(NamedTuple):
 
 
 class Tail:
-    """A tally of each detector's `size` largest null statistics, as `rates.absorb_tail` keeps them.
+    """A tally of each detector's largest null statistics, as `rates.absorb_tail` keeps them.
 
     Chunks are written behind the tail until there are as many of their values, and one sort then picks the next.
     """
 
-    def __init__(self, size: int, totals: Totals) -> None:
-        self._size, self._totals = size, totals
+    def __init__(self, alpha: float, num_nulls: int, totals: Totals) -> None:
+        self._alpha, self._size, self._totals = alpha, rates.tail_size(alpha, num_nulls), totals
         self._candidates: _Candidates | None = None
         self._num_filled = 0
         self._counts = Summed(_count_valid, rates.add_counts, totals)
@@ -117,7 +117,10 @@ class Tail:
         self._counts.settle()
         if self._candidates is not None:
             self._candidates, self._num_filled = _pruned(self._candidates, self._size), self._size
-            rates.store_tail(self._totals, *jax.device_get(_largest(self._candidates, self._size)))
+            tails = _largest(self._candidates, self._size)
+            read_off = _read_off(tails, rates.level_ranks(self._alpha, self._totals["count"]))
+            rates.store_tail(self._totals, *jax.device_get(tails))
+            self._totals.update(jax.device_get(read_off)._asdict())
 
     def _from_totals(self, chunk: Chunk) -> _Candidates:
         statistic = _local(chunk).blocks["statistic"]
@@ -172,3 +175,15 @@ def _pruned(candidates: _Candidates, size: int) -> _Candidates:
 @partial(jax.jit, static_argnums=1)
 def _largest(pruned: _Candidates, size: int) -> _Candidates:
     return jax.tree.map(lambda leaf: leaf[:, :size], pruned)
+
+
+@jax.jit
+def _read_off(tails: _Candidates, ranks: Array) -> rates.ReadOff:
+    levels = jnp.take_along_axis(tails.values, ranks.T - 1, 1).T
+    exceeding = jnp.sort(jnp.where(tails.values >= levels[1][:, None], tails.indices, -1), stable=False)
+
+    def overlaps_with(own: Array) -> Array:
+        is_shared = own[jnp.searchsorted(own, exceeding)] == exceeding
+        return (is_shared & (exceeding >= 0)).sum(1, dtype="int32")
+
+    return rates.ReadOff(levels, lax.map(overlaps_with, exceeding))

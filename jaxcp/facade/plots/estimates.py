@@ -166,7 +166,7 @@ def _draw_panel(axes: Axes, rows: list[Row], x: str, by: list[str], lines: list[
         colour, marker = _COLOURS[index % len(_COLOURS)], _MARKERS[index % len(_MARKERS)]
         line = sorted(line, key=lambda row: row[x]) if is_curve else line
         mean, std_error = (np.array([row[name] for row in line], float) for name in ("mean", "std_error"))
-        mean, reach = np.where(np.isfinite(mean), mean, np.nan), _Z_95 * std_error
+        is_infinite, reach = np.isinf(mean), _Z_95 * std_error
         if is_curve:
             at = [row[x] for row in line]
             axes.fill_between(at, mean - reach, mean + reach, color=colour, alpha=0.2, linewidth=0)
@@ -175,6 +175,8 @@ def _draw_panel(axes: Axes, rows: list[Row], x: str, by: list[str], lines: list[
             offset = _DODGE * ((index + 0.5) / len(lines) - 0.5)
             at = [places[_identity(row, [x])] + offset for row in line]
             axes.vlines(at, mean - reach, mean + reach, color=colour, linewidth=1.2)
+        for place, value in zip(np.array(at)[is_infinite], mean[is_infinite]):
+            _mark_infinite(axes, place, value, colour)
         style = "-" if is_curve else ""
         (handles[lines[index]],) = axes.plot(
             at, mean, color=colour, marker=marker, markersize=4, linestyle=style
@@ -187,6 +189,15 @@ def _draw_panel(axes: Axes, rows: list[Row], x: str, by: list[str], lines: list[
         axes.set_xlabel(label(x, _LABEL_WIDTH))
     axes.grid(axis="y", color=GREY, alpha=0.2)
     return handles
+
+
+def _mark_infinite(axes: Axes, place: float, value: float, colour: str) -> None:
+    """At the panel's edge, since a point that is merely left out would hide the worst result."""
+    text, height = ("∞", 0.96) if value > 0 else ("-∞", 0.04)
+    axes.text(
+        place, height, text, color=colour, ha="center", va="center", transform=axes.get_xaxis_transform()
+    )
+    axes.update_datalim([(place, 0)], updatey=False)
 
 
 def _number_axis(axes: Axes, values: np.ndarray) -> None:

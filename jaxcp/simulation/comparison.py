@@ -19,7 +19,7 @@ from jaxcp.simulation import rates
 from jaxcp.simulation.alternatives import Alternative, Case, cases_of
 from jaxcp.simulation.calibration import check_enough_nulls
 from jaxcp.simulation.checkpoint import Totals
-from jaxcp.simulation.judges import Detector, Uncalibrated
+from jaxcp.simulation.detectors import Detector, Uncalibrated
 from jaxcp.simulation.plan import Plan
 from jaxcp.simulation.runner import run_stages
 from jaxcp.simulation.stages import Chunking, check_reps

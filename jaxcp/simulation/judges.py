@@ -6,43 +6,21 @@ Their statistic is the value of it at which they just fall silent, so its quanti
 
 import functools
 import inspect
-import warnings
 from collections.abc import Callable
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jax.tree_util import Partial
 from jaxtyping import PyTree
 
-from jaxcp import online
-from jaxcp.base import checks
 from jaxcp.base.pytrees import Pytree
-from jaxcp.bayes.filtering import Bocd
-from jaxcp.bayes.smoothing import ChangepointPosterior
-from jaxcp.detection.deciding import Changes
-from jaxcp.segmentation.segment import Segmentation
 from jaxcp.simulation.readings import Reading, read
-
-Detector = Callable[..., PyTree] | online.Detector  # the function is of (y) or (key, y)
 
 # The search for a penalty: 0.1% apart near the usual ones, and ever wider apart out to 2**±64.
 _HALVINGS = 14
 _USUAL_LOG2_PENALTY, _SEARCH_RANGE = 3, 4.2
 _NO_HAZARD = 1e-30
-_CALLERS_FRAME = 6  # above `_warn`, `judge_of`, the plan, `compare` and its `entry_point`
-
-
-class Uncalibrated(NamedTuple):
-    """What `uncalibrated` returns."""
-
-    detector: Detector
-
-
-def uncalibrated(detector: Detector) -> Uncalibrated:
-    """Mark a detector for `compare` to score by its own decision, with no threshold set for it."""
-    return Uncalibrated(detector)
 
 
 class Finding(NamedTuple):
@@ -108,21 +86,23 @@ class Judge(Pytree):
         is_change = reading.is_change
         if reading.changes_at is not None:
             is_change = jnp.stack([reading.changes_at(threshold) for threshold in thresholds])
-        return Finding.of(
-            reading, series, jnp.asarray(reading.statistic, series.dtype) > thresholds, is_change
-        )
+        fires = jnp.asarray(reading.statistic, series.dtype) > thresholds
+        return Finding.of(reading, series, fires, is_change)
 
 
 class ByDecision(Judge):
     """Fires when the detector says so."""
 
     def __call__(self, key: Array, series: Array, thresholds: Array) -> Finding:
-        reading = self.reading(key, series)
+        result = self.call(key, series)
+        reading = read(result)
+        if not hasattr(result, "statistic"):  # a stand-in for one is of no use here, and could be NaN
+            reading = reading._replace(statistic=None)
         fires = jnp.broadcast_to(jnp.asarray(reading.detected, bool), thresholds.shape)
         return Finding.of(reading, series, fires, reading.is_change)
 
 
-class _ByGain(Judge):
+class ByGain(Judge):
     """A fixed number of changes is always found, so it is judged by the cost that it saves."""
 
     def reading(self, key: Array, series: Array) -> Reading:
@@ -130,7 +110,7 @@ class _ByGain(Judge):
         return read(result)._replace(statistic=self.call(key, series, num_changes=0).cost - result.cost)
 
 
-class _ByEvidence(Judge):
+class ByEvidence(Judge):
     """A posterior is judged by its Bayes factor against no change."""
 
     def reading(self, key: Array, series: Array) -> Reading:
@@ -138,7 +118,7 @@ class _ByEvidence(Judge):
         return read(result)._replace(statistic=result.log_evidence - unchanged.log_evidence)
 
 
-class _ByOption(Judge):
+class ByOption(Judge):
     """Runs the detector again with these options at each threshold, times `sign`."""
 
     names: tuple[str, ...]
@@ -158,12 +138,14 @@ class _ByOption(Judge):
         return Finding.of(reading, series, each.detected, each.is_change)
 
 
-class _ByPenalty(_ByOption):
+class ByPenalty(ByOption):
+    """The result has no statistic, so one is searched for."""
+
     def on_nulls(self) -> Judge:
         return Judge(Call(Partial(_silencing_penalty, self), takes_key=True))
 
 
-def _silencing_penalty(judge: _ByPenalty, key: Array, series: Array) -> Array:
+def _silencing_penalty(judge: ByPenalty, key: Array, series: Array) -> Array:
     """The least penalty at which no change is found, by bisection; NaN if the series can't be judged."""
 
     def penalty_at(place: Array) -> Array:
@@ -179,7 +161,9 @@ def _silencing_penalty(judge: _ByPenalty, key: Array, series: Array) -> Array:
     return jnp.where(valid, penalty_at(silent), jnp.nan)
 
 
-class _OfStream(_ByOption):
+class OfStream(ByOption):
+    """An online detector, run from a cold start."""
+
     def on_nulls(self) -> Judge:
         return Judge(Call(Partial(_silencing_threshold, self.call), takes_key=True))
 
@@ -188,84 +172,3 @@ def _silencing_threshold(call: Call, key: Array, series: Array) -> Array:
     """Up to its first alarm, a stream's statistic does not depend on the threshold."""
     _, info = call(key, series, threshold=jnp.inf)
     return jnp.where(info.valid.all(), info.statistic.max(), jnp.nan)
-
-
-def _stream(detector: online.Detector, series: Array, *, threshold: Array | None = None) -> PyTree:
-    return online.run(detector if threshold is None else detector.with_threshold(threshold), series)
-
-
-def judge_of(
-    name: str, detector: Detector | Uncalibrated, trace: Callable[[Callable[..., None]], object]
-) -> Judge:
-    """Choose by the detector's options and its result. `trace` traces a function of `(key, series)`."""
-    is_own = isinstance(detector, Uncalibrated)
-    given = detector.detector if isinstance(detector, Uncalibrated) else detector
-    function = Partial(_stream, given) if isinstance(given, online.Detector) else given
-    checks.check_callable("(y) or (key, y), or an online detector", **{name: function})
-    call = Call.of(function)
-    options = {option.name: option.default for option in inspect.signature(function).parameters.values()}
-    needs_penalty = _is_unset(options, "penalty") and options.get("num_changes") is None and not is_own
-    tried = []
-
-    def try_out(key: Array, series: Array) -> None:
-        result = call(key, series, **({"penalty": 1.0} if needs_penalty else {}))
-        tried.extend([result, read(result)])  # tracers, of which only the types and shapes are used
-
-    trace(try_out)
-    result, reading = tried
-    _check_reading(name, type(result), reading, is_own)
-    if is_own:
-        return ByDecision(call)
-    if isinstance(given, online.Detector):
-        return _OfStream(call, ("threshold",))
-    if (judge := _judge_by_options(call, options, result, reading)) is not None:
-        return judge
-
-    advice = "Pass the detector itself, with functools.partial for its options, or a function (y, penalty)"
-    if reading.statistic is None:
-        _warn(f"{name} has no statistic or penalty to set, so it keeps its own false-positive rate. {advice}")
-        return ByDecision(call)
-    if isinstance(result, Changes):
-        _warn(f"{name} hides alpha, so its power counts only the changes found at its own. {advice}")
-    return Judge(call)
-
-
-def _judge_by_options(
-    call: Call, options: dict[str, object], result: PyTree, reading: Reading
-) -> Judge | None:
-    if isinstance(result, Bocd) and "threshold" in options:
-        return _ByOption(call, ("threshold",))
-    if isinstance(result, Changes) and "alpha" in options:
-        return _ByOption(call, ("alpha",), sign=-1)
-    if isinstance(result, ChangepointPosterior) and "hazard" in options:
-        return _ByEvidence(call)
-    if isinstance(result, Segmentation) and options.get("num_changes") is not None:
-        return _ByGain(call)
-    if reading.statistic is None and "penalty" in options:
-        return _ByPenalty(
-            call, ("penalty", "point_penalty") if _is_unset(options, "point_penalty") else ("penalty",)
-        )
-    return None
-
-
-def _is_unset(options: dict[str, object], name: str) -> bool:
-    return name in options and (options[name] is None or options[name] is inspect.Parameter.empty)
-
-
-def _check_reading(name: str, kind: type, reading: Reading, is_own: bool) -> None:
-    if is_own and reading.detected is None:
-        raise ValueError(f"{name} is uncalibrated, so its result must have .detected or .is_change")
-    if reading.statistic is None and reading.detected is None:
-        raise ValueError(
-            f"{name} must return a number, or a result with .statistic or .is_change; got {kind.__name__}"
-        )
-    for field in ("statistic", "detected", "location", "valid"):
-        if shape := np.shape(getattr(reading, field)):
-            raise ValueError(
-                f"{name} must give one {field} a series, got shape {shape}. For several channels, use one that "
-                "takes them together, as with cost=costs.Channels()"
-            )
-
-
-def _warn(message: str) -> None:
-    warnings.warn(message, stacklevel=_CALLERS_FRAME)

@@ -17,7 +17,8 @@ from jaxcp.simulation import rates, scoring, tallies
 from jaxcp.simulation.alternatives import Alteration, Case, Step
 from jaxcp.simulation.calibration import block_size, series_shape
 from jaxcp.simulation.checkpoint import Totals
-from jaxcp.simulation.judges import ByDecision, Detector, Judge, Uncalibrated, judge_of
+from jaxcp.simulation.detectors import Detector, Uncalibrated, judge_of
+from jaxcp.simulation.judges import ByDecision, Judge
 from jaxcp.simulation.stages import Absorb, Stage
 from jaxcp.simulation.trials import Trial
 

@@ -38,8 +38,8 @@ class Thresholds(NamedTuple):
 class ReadOff(NamedTuple):
     """All that the thresholds need of the tails."""
 
-    levels: AnyArray
-    overlaps: AnyArray  # for each pair of detectors, how many nulls reach the thresholds of both
+    levels: Numbers
+    overlaps: Numbers  # for each pair of detectors, how many nulls reach the thresholds of both
 
 
 def tail_size(alpha: float, num_nulls: int) -> int:
@@ -49,7 +49,7 @@ def tail_size(alpha: float, num_nulls: int) -> int:
 
 def store_tail(totals: Totals, values: np.ndarray, indices: np.ndarray) -> None:
     """Replace the tails by these, `[detectors, tail_size]` in falling order."""
-    used = np.array([bisect.bisect_left(own, True, key=np.isneginf) for own in values])
+    used = np.array([bisect.bisect_left(own, np.inf, key=np.negative) for own in values])
     totals.update(values=values, indices=indices, floor=values[:, -1].astype(float), used=used)
 
 
@@ -84,9 +84,13 @@ def absorb_tail(alpha: float, num_nulls: int, totals: Totals, outcomes: Outcomes
         totals["used"][detector] = used + len(values)
 
 
+def _ranks(alpha: float, counts: np.ndarray) -> np.ndarray:
+    return np.array([tail_ranks(alpha, count) for count in counts.tolist()], "int32").T
+
+
 def level_ranks(alpha: float, counts: np.ndarray) -> np.ndarray:
     """`[levels, detectors]`, from the top with 1 first, among each detector's count of valid nulls."""
-    return np.clip(np.array(tail_ranks(alpha, counts)), 1, np.maximum(counts, 1)).astype("int32")
+    return np.clip(_ranks(alpha, counts), 1, np.maximum(counts, 1)).astype("int32")
 
 
 def _read_off(totals: Totals, alpha: float) -> ReadOff:
@@ -105,11 +109,13 @@ def _read_off(totals: Totals, alpha: float) -> ReadOff:
 def thresholds_from(totals: Totals, alpha: float, is_calibrated: np.ndarray) -> Thresholds:
     """From the kept tails."""
     levels, overlaps = map(np.asarray, _read_off(totals, alpha))
-    is_set = is_calibrated & (tail_ranks(alpha, totals["count"])[1] >= 1)
+    is_set = is_calibrated & (_ranks(alpha, totals["count"])[1] >= 1)
     counts, ranks = np.maximum(totals["count"], 1), level_ranks(alpha, totals["count"])
     high, _, low = levels = np.where(is_set, levels, np.nan)
     rate_gap = np.where(is_set, np.maximum(ranks[2] - ranks[0], 1) / counts, 1)
-    std_error = (high - low) / rate_gap * rank_sd(alpha, counts) / counts
+    std_error = (
+        (high - low) / rate_gap * np.array([rank_sd(alpha, count) for count in counts.tolist()]) / counts
+    )
 
     # A threshold that ties with both its neighbours does not vary.
     overlaps = overlaps * np.outer(high > low, high > low)

@@ -34,7 +34,7 @@ def read(result: PyTree) -> Reading:
         return Reading(True, statistic=result)
     if isinstance(result, tuple) and len(result) == 2 and isinstance(result[0], online.State):
         result = result[1]
-    if hasattr(result, "alarm") and hasattr(result, "onset"):
+    if hasattr(result, "onset") and jnp.ndim(getattr(result, "alarm", False)):
         return _of_stream(result)
 
     statistic, detected, location, is_change = (
@@ -44,9 +44,10 @@ def read(result: PyTree) -> Reading:
         statistic = getattr(result, "log_bayes_factor", None)
     if statistic is None and hasattr(result, "p_value"):
         statistic = -result.p_value
-    if detected is None and is_change is not None:
-        detected = is_change.any()
-    is_change = is_change if location is None else None
+    if is_change is not None and detected is None:
+        detected = jnp.any(is_change)
+    if is_change is not None and (location is not None or jnp.ndim(is_change) != 1):
+        is_change = None
     return Reading(getattr(result, "valid", True), statistic, detected, location, is_change)
 
 

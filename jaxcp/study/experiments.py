@@ -14,7 +14,7 @@ from jaxcp import noise
 from jaxcp.base.tables import Cell, Row
 from jaxcp.scales import MAD_TO_SD, mad, sd
 from jaxcp.simulation.comparison import Comparison, compare
-from jaxcp.simulation.judges import Detector, Uncalibrated, uncalibrated
+from jaxcp.simulation.detectors import Detector, Uncalibrated, uncalibrated
 from jaxcp.simulation.sweep import sweep
 from jaxcp.single.bootstrap import bootstrap_test
 from jaxcp.single.permutation import permutation_test

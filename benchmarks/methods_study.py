@@ -87,7 +87,9 @@ def main():
             error = np.hypot(row["std_error"], values.std() / len(values) ** 0.5)
             assert abs(row["mean"] - values.mean()) < AGREEMENT * error, row
         theirs = each * options.reps
-        print(f"| {make.__name__} | {duration(ours)} | {fastest} | {duration(theirs)} | {theirs / ours:.3g}× |")
+        print(
+            f"| {make.__name__} | {duration(ours)} | {fastest} | {duration(theirs)} | {theirs / ours:.3g}× |"
+        )
         all_ours, all_theirs = all_ours + ours, all_theirs + theirs
     print(f"| all | {duration(all_ours)} | | {duration(all_theirs)} | **{all_theirs / all_ours:.3g}×** |")
 

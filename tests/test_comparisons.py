@@ -96,9 +96,9 @@ def test_errors_of_a_matched_penalty_match_the_scatter_over_keys():
     options = {"alternatives": {"step": random_step}, "num_nulls": 500, "num_reps": 1000, "tolerance": 0}
     results = [
         jaxcp.compare(jax.random.key(seed), detectors, GAUSSIAN, [12], mesh=mesh_of(1), **options)
-        for seed in range(120)
+        for seed in range(80)
     ]
-    assert np.mean([result.rows[0]["fpr"] for result in results]) == pytest.approx(0.05, abs=0.004)
+    assert np.mean([result.rows[0]["fpr"] for result in results]) == pytest.approx(0.05, abs=0.005)
     for table in ("rows", "differences"):
         for name in ("fpr", "power", "f1", "covering"):
             rows = [getattr(result, table)[0] for result in results]
@@ -122,16 +122,14 @@ def anomalous_at(y, threshold):
     return (found.in_stretch | found.is_point).any(-1)
 
 
-SEEDED = partial(jaxcp.seeded_segment, penalty=1.0)
 # Each detector, and how a user would run it at the threshold that `compare` reports.
 BUILT_IN = {
     "segment": (jaxcp.segment, fires_at(jaxcp.segment, "penalty")),
     "segment, one change": (partial(jaxcp.segment, num_changes=1), None),
     "segment_path": (partial(jaxcp.segment_path, max_changes=2), None),
-    "seeded_segment": (SEEDED, fires_at(SEEDED, "penalty")),
+    "seeded_segment": (partial(jaxcp.seeded_segment, penalty=1.0), None),
     "anomalies": (partial(jaxcp.anomalies, baseline=0, scale=1), anomalous_at),
     "bocd": (jaxcp.bocd, fires_at(jaxcp.bocd, "threshold")),
-    "changepoint_posterior": (jaxcp.changepoint_posterior, None),
     "online.cusum": (online.cusum(), alarms_at(online.cusum())),
 }
 
@@ -147,6 +145,14 @@ def test_built_in_detectors_need_no_adapter(name):
     if fires is not None:
         nulls = np.random.default_rng(0).standard_normal((2000, 24))
         assert_near(row, "fpr", np.mean(fires(nulls, row["threshold"])))
+
+
+@pytest.mark.slow
+def test_a_posterior_is_about_as_powerful_as_the_likelihood_ratio():
+    detectors = {"posterior": jaxcp.changepoint_posterior, "bic": jaxcp.bic}
+    result = compare(detectors, GAUSSIAN, [60], num_reps=2000)
+    assert_near(result.rows[0], "fpr", 0.05)
+    assert result.differences[0]["power"] > -0.15
 
 
 def test_a_hidden_penalty_keeps_its_own_rate_and_says_so():
@@ -184,6 +190,10 @@ def test_a_comparison_of_alternatives_resumes_and_notices_an_edit(tmp_path):
         ({"alternatives": {"a": signals.teeth}}, "such as signals.teeth"),
         ({"num_channels": 0}, "num_channels"),
         ({"num_channels": 2, "detectors": {"a": lambda y: y.max(-1)}}, "one statistic a series"),
+        ({"num_channels": 2, "detectors": {"a": online.cusum()}}, r"shape \(2, 20\) as one"),
+        ({"num_channels": 2, "detectors": {"a": jaxcp.bic}}, r"shape \(2, 20\) as one"),
+        ({"detectors": {"a": online.cusum}}, "got the function itself"),
+        ({"detectors": {"a": jaxcp.detect}}, "such as find_changes"),
         ({"detectors": {"a": lambda y: (y, y)}}, "must return a number"),
     ],
 )

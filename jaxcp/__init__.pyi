@@ -3,6 +3,7 @@ from . import metrics as metrics
 from . import models as models
 from . import noise as noise
 from . import online as online
+from . import signals as signals
 from . import topology as topology
 from .base.padding import pad as pad
 from .base.results import Calibration as Calibration
@@ -48,7 +49,7 @@ from .segmentation.segment import segment_path as segment_path
 from .simulation.calibration import calibrate as calibrate
 from .simulation.comparison import Comparison as Comparison
 from .simulation.comparison import compare as compare
-from .simulation.comparison import uncalibrated as uncalibrated
+from .simulation.detectors import uncalibrated as uncalibrated
 from .simulation.saved import SavedRun as SavedRun
 from .simulation.saved import read_checkpoint as read_checkpoint
 from .simulation.sweep import SweepResult as SweepResult

@@ -119,8 +119,10 @@ def one_ahead(started: Iterable[Result]) -> Iterator[Result]:
     yield from waiting
 
 
-def dealt_out(mesh: Mesh) -> NamedSharding:
+def dealt_out(mesh: Mesh) -> jax.sharding.Sharding:
     """An equal share of the blocks for each device."""
+    if mesh.size == 1:  # with a mesh in the arrays' types, JAX adds operations that stop a loop from fusing
+        return jax.sharding.make_single_device_sharding(mesh.devices.flat[0])
     return NamedSharding(mesh, PartitionSpec(_AXIS))
 
 

@@ -17,6 +17,7 @@ from jaxcp.backend import devices, tuning
 from jaxcp.backend.chunks import in_chunks
 from jaxcp.backend.platforms import by_platform
 from jaxcp.backend.snapshots import fingerprint_of
+from jaxcp.base.arrays import num_rows
 
 Simulate = Callable[[devices.MapBlocks, Array], PyTree]  # (how to map blocks, their indices) -> outcomes
 
@@ -76,9 +77,9 @@ def is_oversized(largest_array: int) -> bool:
     return largest_array > tuning.GPU_CHUNK_POINTS
 
 
-def in_pieces(function: Callable[[Array], PyTree], block: Array, points_each: int) -> PyTree:
+def in_pieces(function: Callable[[PyTree], PyTree], block: PyTree, points_each: int) -> PyTree:
     """`function` of a block of series. A GPU takes an oversized one a few series at a time."""
-    if not is_oversized(len(block) * points_each):
+    if not is_oversized(num_rows(block) * points_each):
         return function(block)
     size = _power_of_two(tuning.GPU_CHUNK_POINTS / points_each)
     return by_platform(block, cpu=function, gpu=partial(in_chunks, function, size=size))

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jaxcp
-from jaxcp import noise, online
+from jaxcp import metrics, noise, online
 
 KEY = jax.random.key(0)
 
@@ -26,6 +26,10 @@ def trials(count, n, test):
     return jax.vmap(trial), [((count,), "uint32")]
 
 
+def scored(metric):
+    return lambda y: metric(y > 2.5, y < -2.5), floats(2**16, 1000)
+
+
 CASES = {
     "copy": (lambda y: y + 1, floats(2**20, 1000)),
     "hash": (jaxcp.topology_hash_lanes, [((2**25, 32), "uint16")] * 2),
@@ -41,7 +45,8 @@ CASES = {
     "bocd": (jaxcp.bocd, floats(4096, 1000)),
     "bocd-one": (jaxcp.bocd, floats(1000)),
     "bocd-grad": (jax.grad(lambda y: jaxcp.bocd(y).log_evidence.sum()), floats(64, 1000)),
-    "posterior": (jaxcp.changepoint_posterior, floats(4096, 1000)),
+    "posterior": (lambda y: jaxcp.changepoint_posterior(y)._replace(mean=None, sd=None), floats(4096, 1000)),
+    "posterior-levels": (jaxcp.changepoint_posterior, floats(4096, 1000)),
     "segment": (lambda y: jaxcp.segment(y, penalty=14.0), floats(4096, 1000)),
     "segment-meanvar": (lambda y: jaxcp.segment(y, cost="meanvar", penalty=28.0), floats(4096, 1000)),
     "segment-long": (lambda y: jaxcp.segment(y, penalty=28.0), floats(10**6)),
@@ -49,6 +54,7 @@ CASES = {
     "cusum": (lambda y: online.run(online.cusum(), y)[1].alarm, floats(4096, 10_000)),
     "wave_test": (lambda y: jaxcp.wave_test(KEY, y, np.arange(70) % 14), floats(4096, 70, 10)),
     "find_changes": (lambda y: jaxcp.find_changes(KEY, y), floats(4096, 200)),
+    "recent_change": (jaxcp.recent_change, floats(4096, 200)),
     "adjust_p_values": (jaxcp.adjust_p_values, floats(4096, 1000)),
     "sd": (jaxcp.sd, floats(2**20, 1000)),
     "mad": (jaxcp.mad, floats(2**20, 1000)),
@@ -56,6 +62,9 @@ CASES = {
     "split_gains": (jaxcp.split_gains, floats(2**16, 1000)),
     "segment_path": (jaxcp.segment_path, floats(4096, 1000)),
     "segment_means": (lambda y: jaxcp.segment_means(y, y > 2), floats(4096, 1000)),
+    "covering": scored(metrics.covering),
+    "f1_score": scored(metrics.f1_score),
+    "hausdorff": scored(metrics.hausdorff),
     "anomalies": (jaxcp.anomalies, floats(4096, 1000)),
     "sample_segmentation": (partial(jaxcp.sample_segmentation, KEY), floats(4096, 1000)),
     "num_changes_posterior": (jaxcp.num_changes_posterior, floats(4096, 1000)),

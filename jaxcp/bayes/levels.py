@@ -4,13 +4,14 @@ Each run carries the chance that it holds the point, and its segment's moments o
 subtracted: a running sum over the segments that start, less those that end, would lose the sd to a large step.
 """
 
-from functools import partial
+from functools import partial, reduce
 from operator import itemgetter
 from typing import NamedTuple, cast
 
 import jax
 import jax.numpy as jnp
-from jax import Array
+import numpy as np
+from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxcp.backend.vectors import fold_sum
@@ -55,7 +56,7 @@ class Holding(NamedTuple):
         total = self.chance + chance
         if moments is None or self.moments is None:
             return Holding(total, None)
-        inverse = 1 / jnp.maximum(total, _NEGLIGIBLE)
+        inverse = 1 / lax.max(total, lax.full_like(total, _NEGLIGIBLE))  # `lax.reduce` allows no `jit`
         later, here = self.chance * inverse, chance * inverse
         gap = moments.mean - self.moments.mean
         is_vector = moments.variance.ndim > gap.ndim
@@ -115,24 +116,58 @@ def fits_of(model: Model, met: Met) -> Fits:
     return jax.tree.map(lambda leaf: leaf.astype(met.context.count.dtype), jax.vmap(of_one, -1, -1)(met))
 
 
+def _pooled(holdings: list[Holding]) -> list[Holding]:
+    """Each with all its runs as one, in a single pass. The moments must not be a regression's."""
+    shape = cast(Moments, holdings[0].moments).mean.shape
+    leaves, structure = jax.tree.flatten(holdings)
+
+    def combine(first: list[Array], second: list[Array]) -> list[Array]:
+        pairs = zip(*(jax.tree.unflatten(structure, leaves) for leaves in (first, second)))
+        return jax.tree.leaves([one.with_stop(*other) for one, other in pairs])
+
+    zeros = [np.zeros((), leaf.dtype) for leaf in leaves]
+    totals = lax.reduce([jnp.broadcast_to(leaf, shape) for leaf in leaves], zeros, combine, (len(shape) - 1,))
+    pooled = jax.tree.unflatten(structure, [total[..., None] for total in totals])
+    return [Holding(chance.ravel()[:1], moments) for chance, moments in pooled]
+
+
+def _levels_by_run(later: Holding, stopping: list[Holding], regressors: Array | None) -> Moments:
+    """At each point of a block, from the runs that outlast it and those that stop at each point."""
+    by_point, width = [], len(stopping)
+    for point in reversed(range(width)):
+        later = later.with_stop(*stopping[point])
+        has_begun = jnp.arange(len(later.chance)) >= width - 1 - point
+        by_point.append(later._replace(chance=later.chance * has_begun))
+    return jax.vmap(Holding.level)(
+        jax.tree.map(lambda *rows: jnp.stack(rows), *reversed(by_point)), regressors
+    )
+
+
+def _with_earlier_runs_pooled(holdings: list[Holding], width: int) -> list[Holding]:
+    """The runs that began before a block hold the same points of it, so one slot serves them all."""
+    inside = shortest_runs(holdings, width)
+    earlier = _pooled(jax.tree.map(lambda leaf: leaf[..., width:], holdings))
+    return jax.tree.map(lambda *runs: jnp.concatenate(runs, -1), inside, earlier)
+
+
 def in_blocks(trail: Trail, starts_here: Array, like: Fits) -> Moments:
     """Each point's level, with time first, given the probability of a start at each time."""
     width, note = trail.layout.width, partial(fits_of, trail.layout.prior.model)
 
-    def take_back(holding: Holding, stops: Stops[Fits]) -> tuple[Holding, Moments]:
-        stops_here = jnp.where(
-            stops.time == trail.last_time, 1, starts_here.at[stops.time + 1].get(mode="clip")
-        )
-        by_point = []
-        for point in reversed(range(width)):
-            fits = jax.tree.map(itemgetter(point), stops.notes)
+    def take_back(later: Holding, stops: Stops[Fits]) -> tuple[Holding, Moments]:
+        starts_next = starts_here.at[stops.time + 1].get(mode="clip")
+        stops_here = jnp.where(stops.time == trail.last_time, 1, starts_next)
+
+        def stopping_at(point: int) -> Holding:
             chance = stops_here[point] * jnp.exp(stops.log_share[point])
-            stopping = zero_unless(stops.time[point] <= trail.last_time, (chance, fits.moments))
-            holding = holding.with_stop(*stopping)
-            has_begun = jnp.arange(len(chance)) >= width - 1 - point
-            by_point.append((holding._replace(chance=holding.chance * has_begun), fits.regressors))
-        stacked = jax.tree.map(lambda *rows: jnp.stack(rows), *reversed(by_point))
-        return holding.earlier(width), jax.vmap(Holding.level)(*stacked)
+            moments = jax.tree.map(itemgetter(point), stops.notes.moments)
+            return zero_unless(stops.time[point] <= trail.last_time, Holding(chance, moments))
+
+        stopping = [stopping_at(point) for point in range(width)]
+        before = reduce(lambda holding, stop: holding.with_stop(*stop), stopping, later)
+        if like.regressors is None:
+            later, *stopping = _with_earlier_runs_pooled([later, *stopping], width)
+        return before.earlier(width), _levels_by_run(later, stopping, stops.notes.regressors)
 
     holding, by_stage = Holding.nothing(starts_here, like, trail.num_slots(-1)), []
     for stage in reversed(range(len(trail.stages))):

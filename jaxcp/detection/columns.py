@@ -1,16 +1,22 @@
-"""Call `find_changes` on the host's columns, of any length and number, with few compilations."""
+"""Call the array functions on the host's columns, of any length and number, with few compilations."""
 
-import math
-from collections.abc import Callable, Sequence
-from typing import Any, Literal, NamedTuple
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import Any
 
 import jax
 import numpy as np
 
 from jaxcp.backend.devices import device_for
 from jaxcp.base import checks
+from jaxcp.detection import blocks
 from jaxcp.detection.deciding import CHANNEL_FIELDS
 from jaxcp.detection.find_changes import TIMED_FIELDS, find_changes
+from jaxcp.detection.questions import HostChanges, Noise, Period, Question, Watch
+from jaxcp.detection.recent_change import recent_change
+
+__all__ = ["HostChanges", "Noise", "Period", "Question", "Watch"]
 
 LONGEST = 2**22
 _LONGEST_AS_IT_IS = 2**17
@@ -18,27 +24,19 @@ _SHORTEST_PADDED = 256
 _LONG_SERIES = 2**12
 _MANY_SERIES = 256
 _SERIES_A_CALL = 64
-_LEADING_BITS = 4  # of a large problem's length are kept, so padding adds at most an eighth
+# A length is rounded up to this many leading bits. With 3 it grows by at most a quarter, and with 4 by an eighth.
+_BITS_OF_SMALL, _BITS_OF_LARGE = 3, 4
+_POINTS_A_COMPILATION = 500_000  # take about as long to analyse as one more program takes to compile
 _PLAIN_EXPONENT = 40
 _LARGEST = 1e37  # a larger value, which float32 might not hold, is a fill value all the same
-_FIELDS_WITH_UNITS = "fitted", "season", "size", "size_low", "size_high", "incident", "sd", "missable_size"
+_FIELDS_WITH_UNITS = (
+    *("fitted", "season", "size", "size_low", "size_high", "incident", "sd", "missable_size", "level"),
+)
 _ALPHA = checks.Rule("from 0.0001 to 0.5", lambda x: (x >= 1e-4) & (x <= 0.5))
 
-Period = Literal["auto"] | float | Sequence[float] | None
-Noise = Literal["auto", "independent"]
-HostChanges = Any
-"""`Changes` whose fields are NumPy arrays."""
-
-
-class Question(NamedTuple):
-    """The options of `find_changes`. `time` and `weights` have an entry for each row."""
-
-    time: np.ndarray
-    weights: np.ndarray
-    period: Period
-    likely_periods: Sequence[float]
-    noise: Noise
-    alpha: float
+HostResult = Any
+"""`Changes` or `RecentChange`, whose fields are NumPy arrays."""
+_Analysis = Callable[[np.ndarray, Question], HostResult]
 
 
 def check_options(alpha: float, seed: int, noise: Noise, n: int) -> None:
@@ -54,47 +52,144 @@ def check_options(alpha: float, seed: int, noise: Noise, n: int) -> None:
 
 def find_jointly(columns: np.ndarray, question: Question) -> HostChanges:
     """The changes that `columns[count, n]` share, as NumPy arrays."""
-    return _find(columns, question, is_joint=True, is_large=False)
+    n = columns.shape[1]
+    if n > _LONGEST_AS_IT_IS:
+        return blocks.find_in_blocks(find_jointly, columns, question, -(-n // _LONGEST_AS_IT_IS))
+    return _trimmed(_padded_call(partial(_changes, channels=True), columns, question, _padded_length(n)), n)
 
 
 def find_in_each(columns: np.ndarray, question: Question, read: Callable[[int, HostChanges], None]) -> None:
-    """Hand `read` each column's number and its own changes, so that they need not all be kept."""
-    count, n = columns.shape
-    width = _SERIES_A_CALL if count > _MANY_SERIES and n <= _LONG_SERIES else 1
-    for first in range(0, count, width):
-        if width == 1:  # the program of `detect`
-            together = find_jointly(columns[first, None], question)
-            read(first, together._replace(**{name: getattr(together, name)[0] for name in CHANNEL_FIELDS}))
+    """Hand `read` each column's number and its own changes."""
+    for index, found in changes_of_each(list(columns), [question] * len(columns)):
+        read(index, found)
+
+
+def changes_of_each(
+    series: Sequence[np.ndarray], questions: Sequence[Question]
+) -> Iterator[tuple[int, HostChanges]]:
+    """Each series' number and its own changes, in no set order, so that they need not all be kept.
+
+    The series may have any lengths. Their questions may differ in `time`, `weights` and `likely_periods`.
+    """
+    are_many = len(series) > _MANY_SERIES
+    for length, numbers in _groups(series, questions):
+        if are_many and length <= _LONG_SERIES:
+            yield from _in_batches(_changes, series, questions, numbers, length, _SERIES_A_CALL)
             continue
-        batch = np.full((width, n), np.nan)
-        batch[: count - first] = columns[first : first + width]
-        found = _find(batch, question, is_joint=False, is_large=True)
-        for index in range(min(width, count - first)):
-            read(first + index, found._make(part[index] for part in found))
+        for number in numbers:  # with the program of `detect`
+            column, question = np.asarray(series[number], np.float64)[None], questions[number]
+            if length > _LONGEST_AS_IT_IS:
+                found = find_jointly(column, question)
+            else:
+                found = _padded_call(partial(_changes, channels=True), column, question, length)
+            found = found._replace(**{name: getattr(found, name)[0] for name in CHANNEL_FIELDS})
+            yield number, _trimmed(found, column.size)
 
 
-def _find(columns: np.ndarray, question: Question, *, is_joint: bool, is_large: bool) -> HostChanges:
-    n = columns.shape[1]
-    if n > _LONGEST_AS_IT_IS:
-        return _find_in_blocks(columns, question)
-    if is_large or n > _LONG_SERIES:
-        step = 2 ** max(n.bit_length() - _LEADING_BITS, 0)
-    else:
-        step = max(_SHORTEST_PADDED, 2 ** (n - 1).bit_length())
+def recent_change_of_each(
+    series: Sequence[np.ndarray], questions: Sequence[Question], watch: Watch
+) -> Iterator[tuple[int, HostResult]]:
+    """As `changes_of_each`, for `recent_change`. Of a very long series it reads the last 131,072 rows."""
+    checks.COUNT.check_scalar(
+        recent=watch.recent, reference=1 if watch.reference is None else watch.reference
+    )
+    num_skipped = [max(len(values) - _LONGEST_AS_IT_IS, 0) for values in series]
+    if any(num_skipped) and watch.recent + (watch.reference or 1) > _LONGEST_AS_IT_IS:
+        raise ValueError(f"recent and reference must together be at most {_LONGEST_AS_IT_IS:,} rows")
+    ends = [values[skipped:] for values, skipped in zip(series, num_skipped)]
+    questions = [
+        question._replace(time=question.time[skipped:], weights=question.weights[skipped:])
+        for question, skipped in zip(questions, num_skipped)
+    ]
+    for length, numbers in _groups(ends, questions):
+        width = _SERIES_A_CALL if len(series) > _MANY_SERIES and length <= _LONG_SERIES else 1
+        for number, found in _in_batches(partial(_recent, watch), ends, questions, numbers, length, width):
+            yield number, _after_skipping(found, num_skipped[number])
+
+
+def _changes(values: np.ndarray, question: Question, channels: bool = False) -> HostResult:
+    return find_changes(jax.random.key(0), values, channels=channels, **question._asdict())
+
+
+def _recent(watch: Watch, values: np.ndarray, question: Question) -> HostResult:
+    options = question._asdict() | watch._asdict()
+    del options["noise"]
+    return recent_change(values, **options)
+
+
+def _after_skipping(found: HostResult, num_rows: int) -> HostResult:
+    if not num_rows:
+        return found
+    places = {name: getattr(found, name) for name in ("location", "reference_start", "recent_start")}
+    season = np.pad(found.season, (num_rows, 0), constant_values=np.nan)
+    return found._replace(
+        season=season, **{name: row + num_rows * (row >= 0) for name, row in places.items()}
+    )
+
+
+def _padded_length(n: int, is_large: bool = False) -> int:
+    bits = _BITS_OF_LARGE if is_large or n > _LONG_SERIES else _BITS_OF_SMALL
+    step = 2 ** max(n.bit_length() - bits, 0)
+    return n + -n % step if is_large else max(n + -n % step, _SHORTEST_PADDED)
+
+
+def _groups(series: Sequence[np.ndarray], questions: Sequence[Question]) -> Iterator[tuple[int, list[int]]]:
+    """A padded length, and the numbers of series that can share calls. Padding may spare a compilation."""
+    by_length = defaultdict(list)
+    for number, values in enumerate(series):
+        by_length[_padded_length(max(len(values), 1), len(series) > _MANY_SERIES)].append(number)
+    groups = defaultdict(list)
+    length = waste = 0
+    for own_length in sorted(by_length, reverse=True):
+        waste += (length - own_length) * len(by_length[own_length])
+        if not 0 < length <= _LONGEST_AS_IT_IS or waste > _POINTS_A_COMPILATION:
+            length, waste = own_length, 0
+        for number in by_length[own_length]:
+            groups[length, tuple(questions[number].likely_periods)].append(number)
+    return ((length, numbers) for (length, _), numbers in groups.items())
+
+
+def _in_batches(
+    analyse: _Analysis,
+    series: Sequence[np.ndarray],
+    questions: Sequence[Question],
+    numbers: list[int],
+    length: int,
+    width: int,
+) -> Iterator[tuple[int, HostResult]]:
+    for first in range(0, len(numbers), width):
+        batch = numbers[first : first + width]
+        values, time, weights = np.full((3, width, length), np.nan)
+        for row, number in enumerate(batch):
+            n, question = len(series[number]), questions[number]
+            values[row, :n], time[row, :n], weights[row, :n] = series[number], question.time, question.weights
+        found = _padded_call(analyse, values, question._replace(time=time, weights=weights), length)
+        for row, number in enumerate(batch):
+            yield number, _trimmed(found._make(field[row] for field in found), len(series[number]))
+
+
+def _padded_call(analyse: _Analysis, columns: np.ndarray, question: Question, length: int) -> HostResult:
+    """The result keeps the padding."""
 
     def padded(values: np.ndarray) -> np.ndarray:
-        return np.pad(values, [(0, 0)] * (values.ndim - 1) + [(0, -n % step)], constant_values=np.nan)
+        widths = [(0, 0)] * (values.ndim - 1) + [(0, length - values.shape[-1])]
+        return np.pad(values, widths, constant_values=np.nan)
 
-    options = question._replace(time=padded(question.time), weights=padded(question.weights))._asdict()
     units = _units(columns)
     with np.errstate(over="ignore"):
         scaled = np.clip(columns / units[:, None], -_LARGEST, _LARGEST)
+    question = question._replace(time=padded(question.time), weights=padded(question.weights))
     with device_for(columns.size):
-        found = jax.device_get(find_changes(jax.random.key(0), padded(scaled), channels=is_joint, **options))
-    found = found._replace(**{name: getattr(found, name)[..., :n] for name in TIMED_FIELDS})
+        found = jax.device_get(analyse(padded(scaled), question))
     if (units == 1).all():
         return found
-    return found._replace(**{name: (getattr(found, name).T * units).T for name in _FIELDS_WITH_UNITS})
+    names = set(_FIELDS_WITH_UNITS).intersection(found._fields)
+    return found._replace(**{name: (getattr(found, name).T * units).T for name in names})
+
+
+def _trimmed(found: HostResult, n: int) -> HostResult:
+    names = set(TIMED_FIELDS).intersection(found._fields)
+    return found._replace(**{name: getattr(found, name)[..., :n] for name in names})
 
 
 def _units(columns: np.ndarray) -> np.ndarray:
@@ -103,49 +198,3 @@ def _units(columns: np.ndarray) -> np.ndarray:
     _, exponents = np.frexp(columns)
     usual = np.ma.median(np.ma.masked_where(~is_counted, exponents), 1).filled(0).astype(int)
     return np.ldexp(1.0, np.where(abs(usual) > _PLAIN_EXPONENT, usual - 1, 0))
-
-
-def _find_in_blocks(columns: np.ndarray, question: Question) -> HostChanges:
-    """Analyse the means of blocks of rows, then place each step and spike among the rows themselves."""
-    n = columns.shape[1]
-    size = math.ceil(n / _LONGEST_AS_IT_IS)
-    starts = np.arange(0, n, size)
-    weights = np.where(columns == columns, np.nan_to_num(question.weights), 0)
-    totals, block_weights = (
-        np.add.reduceat(part, starts, 1) for part in (np.nan_to_num(columns) * weights, weights)
-    )
-
-    def in_blocks(periods: float | Sequence[float]) -> list[float]:
-        return [period / size for period in np.ravel(periods).tolist() if period >= 2 * size]
-
-    period = question.period
-    coarse = question._replace(
-        time=question.time[starts],
-        weights=block_weights,
-        period=period if period is None or isinstance(period, str) else in_blocks(period),
-        likely_periods=in_blocks(question.likely_periods),
-    )
-    found = find_jointly(totals / np.where(block_weights > 0, block_weights, np.nan), coarse)
-    by_row = {name: np.repeat(getattr(found, name), size, -1)[..., :n] for name in TIMED_FIELDS}
-    residual = np.nan_to_num((columns - by_row["fitted"] - by_row["season"]) / found.sd[:, None].clip(1e-30))
-
-    # Of the copies of each block's marks, one row keeps them.
-    keeps = np.arange(n) % size == 0
-    for block in np.flatnonzero(found.is_change):
-        start, rows = starts[block], slice(starts[block - 1], starts[block] + size)
-        before, after = (found.fitted[:, at, None] for at in (block - 1, block))
-        values = columns[:, rows] - by_row["season"][:, rows]
-        prefers_before = ((values - after) ** 2 - (values - before) ** 2) / found.sd[:, None].clip(1e-30) ** 2
-        row = rows.start + 1 + np.nan_to_num(prefers_before).sum(0).cumsum()[:-1].argmax()
-        keeps[start], keeps[row] = False, True
-        for name in ("is_change", "size", "size_low", "size_high", "moved"):
-            by_row[name][..., row] = getattr(found, name)[..., block]
-        by_row["earliest"][row] = min(row, starts[found.earliest[block] - 1] + 1)
-        by_row["latest"][row] = min(starts[found.latest[block]] + size, n) - 1
-        by_row["fitted"][:, rows] = np.where(np.arange(n)[rows] < row, before, after)
-    for name in ("is_change", "moved", "is_spread_change"):
-        by_row[name] &= keeps
-    farthest = np.repeat(np.maximum.reduceat(abs(residual), starts, 1), size, 1)[:, :n]
-    by_row["is_outlier"] &= abs(residual) == farthest
-    by_row["fitted"][np.isnan(columns)] = np.nan
-    return found._replace(periods=found.periods * size, sd=found.sd * math.sqrt(size), **by_row)

@@ -18,6 +18,7 @@ _HIGHEST_WIDENING_PHI = 0.9
 _SD_OF_MEAN_SIZE = 1.25
 _MOST_MISSABLE_SHARE = 0.95  # of a series' range
 _FEWEST_INDEPENDENT = 1.5  # points that the series must be worth
+_LEAST_SD = 1e-9  # in typical moves, so that sizes can be divided by the sd of a perfect fit
 _STANDS_OUT = 4  # sds from the level
 _BASELINE_WINDOWS = 6  # in a series; an incident is a departure from a drift's mean over one of them
 
@@ -92,7 +93,7 @@ def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) 
         periods=series.seasons.periods,
         is_multiplied=scale.ratio_base > 0,
         phi=phi,
-        sd=scale.unit * jnp.sqrt(mean_where((noise / scale.unit) ** 2, is_plain)),
+        sd=scale.unit * jnp.sqrt(mean_where((noise / scale.unit) ** 2, is_plain)).clip(_LEAST_SD),
         missable_size=missable * mean_where(scale.slope(level), is_inside),
     )
     extent = jnp.ptp(jnp.where(is_inside, series.calm, series.calm[0]))

@@ -60,6 +60,7 @@ class Prepared(NamedTuple):
     seasons: Seasons
     adjusted: Array  # less its seasons
     calm: Array  # with spikes pulled in too
+    roughness: Array
     sd: Array
     least_sd: Array  # what rounding alone would give
     heaviness: Array
@@ -99,7 +100,8 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
     least_sd = jnp.maximum(_ROUNDING_SD * resolution, round_off)
 
     adjusted = z - seasons.values
-    spread = find_spread(roughness(adjusted, time, weights, size, resolution), size, least_sd)
+    sizes = roughness(adjusted, time, weights, size, resolution)
+    spread = find_spread(sizes, size, least_sd)
     sd = jnp.maximum(spread.sd / jnp.sqrt(weights), least_sd)
     tamed = tame(adjusted, jnp.maximum(REACH * sd, resolution), size)
     return Prepared(
@@ -109,6 +111,7 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
         scale=scale,
         seasons=seasons,
         adjusted=adjusted,
+        roughness=sizes,
         sd=sd,
         least_sd=least_sd,
         is_spread_change=spread.is_change,

@@ -67,7 +67,9 @@ class _Matrix(NamedTuple):
     ar: Array
 
 
-class _Filtered(NamedTuple):
+class Filtered(NamedTuple):
+    """The result of the forward pass."""
+
     surprise: Array
     precision: Array  # of the surprise; zero where a change absorbs it
     gain: _Vector
@@ -82,6 +84,7 @@ class Smoothed(NamedTuple):
     bend_gain: Array
     break_gain: Array
     pulse_gain: Array
+    step_score: Array  # a step's size, times its precision
     step_information: Array  # the precision of a step's size
     white_noise: Array
     shock: Array  # to the AR term
@@ -89,6 +92,11 @@ class Smoothed(NamedTuple):
 
 def smooth(points: Points, kinds: Array, has_slope: Array) -> Smoothed:
     """Fit the changes in `kinds`, whose sizes are free."""
+    return smooth_back(*filter_forwards(points, kinds, has_slope))
+
+
+def filter_forwards(points: Points, kinds: Array, has_slope: Array) -> tuple[Points, Filtered]:
+    """The points with their pulses, and how each differs from what those before it predict."""
     is_first = (jnp.arange(len(kinds)) == 0)[:, None]
     kinds = jnp.where(is_first, jnp.where(has_slope, Kind.BREAK, Kind.STEP), kinds)
     frees_slope = (kinds == Kind.BEND) | (earlier(kinds) == Kind.BREAK)
@@ -96,12 +104,18 @@ def smooth(points: Points, kinds: Array, has_slope: Array) -> Smoothed:
     points = points._replace(
         shock_variance=points.shock_variance * jnp.where(kinds == Kind.PULSE, _PULSE_VARIANCE, 1)
     )
+    return points, scan(_filter_step, _blank(points), (points, is_free, frees_slope), is_long_step=True)
 
+
+def _blank(points: Points) -> tuple[_Vector, _Matrix]:
     zero = jnp.zeros_like(points.shock_variance[0])
-    blank = _Vector(*[zero] * 3), _Matrix(*[zero] * 6)
-    filtered = scan(_filter_step, blank, (points, is_free, frees_slope), is_long_step=True)
+    return _Vector(*[zero] * 3), _Matrix(*[zero] * 6)
+
+
+def smooth_back(points: Points, filtered: Filtered) -> Smoothed:
+    """The score of a change at any time is a weighted sum of the surprises from that time on."""
     score, information, error, error_precision = scan(
-        _smoother_step, blank, (points, filtered), reverse=True, is_long_step=True
+        _smoother_step, _blank(points), (points, filtered), reverse=True, is_long_step=True
     )
 
     # Rounding counts as white noise, so that a series of ties or a perfect line has a finite likelihood.
@@ -111,6 +125,7 @@ def smooth(points: Points, kinds: Array, has_slope: Array) -> Smoothed:
         jnp.where(points.is_observed, squares, 0).sum(0),
         log_variances.sum(0),
         *_gains(score, information, points.elapsed),
+        step_score=score.signal,
         step_information=information.signal,
         white_noise=points.white_variance * error,
         shock=points.shock_variance * (score.signal + score.ar),
@@ -119,7 +134,7 @@ def smooth(points: Points, kinds: Array, has_slope: Array) -> Smoothed:
 
 def _filter_step(
     belief: tuple[_Vector, _Matrix], inputs: tuple[Points, Array, Array]
-) -> tuple[tuple[_Vector, _Matrix], _Filtered]:
+) -> tuple[tuple[_Vector, _Matrix], Filtered]:
     point, is_free, frees_slope = inputs
     mean, cov = _predicted(*belief, point)
     surprise, variance = point.value - mean.signal, cov.signal + point.white_variance
@@ -142,7 +157,7 @@ def _filter_step(
         cov.slope_ar + gain.ar * excess.slope - gain.slope * cov.signal_ar,
         cov.ar + gain.ar * (excess.ar - cov.signal_ar),
     )
-    return (mean, cov), _Filtered(surprise, precision, gain)
+    return (mean, cov), Filtered(surprise, precision, gain)
 
 
 def _predicted(mean: _Vector, cov: _Matrix, point: Points) -> tuple[_Vector, _Matrix]:
@@ -165,7 +180,7 @@ def _predicted(mean: _Vector, cov: _Matrix, point: Points) -> tuple[_Vector, _Ma
 
 
 def _smoother_step(
-    future: tuple[_Vector, _Matrix], inputs: tuple[Points, _Filtered]
+    future: tuple[_Vector, _Matrix], inputs: tuple[Points, Filtered]
 ) -> tuple[tuple[_Vector, _Matrix], tuple[_Vector, _Matrix, Array, Array]]:
     """The score and the information of a shock to the state: r and N in the paper. `error` is its u."""
     (score, info), (point, (surprise, precision, gain)) = future, inputs

@@ -12,7 +12,7 @@ from jaxcp.base import checks, precision
 from jaxcp.base.arrays import at_least
 from jaxcp.base.types import Numbers
 from jaxcp.detection.preparing import FEWEST_POINTS, Series
-from jaxcp.detection.seasons import Periods
+from jaxcp.detection.seasons import FEWEST_CYCLES, Periods
 
 LONGEST = 2**18
 USUAL_PERIODS = 4, 7, 12, 24, 52
@@ -30,13 +30,22 @@ class Timed(NamedTuple):
     weights: Array | None
 
     @classmethod
-    def checked(cls, values: Array, time: object, weights: object) -> "Timed":
+    def checked(cls, values: Array, time: object, weights: object, periods: Periods | None) -> "Timed":
         """From centred values, and the rest as the user gave them."""
         if values.shape[-1] > LONGEST:
             raise ValueError(
                 f"y must have at most {LONGEST:,} points, got {values.shape[-1]:,}; detect takes more"
             )
-        return cls(values, _in_usual_steps(time, values.shape), checks.as_weights(weights, values.shape))
+        steps = in_usual_steps(time, values.shape)
+        if steps is None:
+            check_cycles(periods, values.shape[-1])
+        elif steps.ndim == 1 and not isinstance(steps, jax.core.Tracer):
+            check_cycles(periods, span_of(steps))
+        return cls(
+            values,
+            None if steps is None else checks.as_floats(steps, "time"),
+            checks.as_weights(weights, values.shape),
+        )
 
     @property
     def are_shared(self) -> bool:
@@ -78,12 +87,28 @@ def as_periods(period: object, likely: object, *, may_be_any: bool) -> Periods |
     xp = jnp if isinstance(numbers, Array) else np
     numbers = xp.sort(numbers.reshape(-1))
     if not is_auto:
-        return Periods(checks.as_floats(numbers, name), None, False) if len(numbers) else None
+        return Periods(numbers.astype(float), None, False) if len(numbers) else None
     slots = xp.pad(numbers, (0, -len(numbers) % _NUM_LIKELY_SLOTS if len(numbers) else _NUM_LIKELY_SLOTS))
     return Periods(None, checks.as_floats(slots, name), may_be_any)
 
 
-def _in_usual_steps(time: object, shape: tuple[int, ...]) -> Array | None:
+def span_of(steps: Numbers | None) -> float:
+    """How many usual steps these times cover."""
+    return float(np.fmax.reduce(np.asarray(steps, float), initial=-1)) + 1
+
+
+def check_cycles(periods: Periods | None, span: float) -> None:
+    """Refuse a given period that a series of `span` usual steps does not hold twice."""
+    if periods is None or periods.given is None or isinstance(periods.given, jax.core.Tracer):
+        return
+    if FEWEST_CYCLES * (longest := float(np.max(periods.given))) > span:
+        raise ValueError(
+            f"period must fit into the series at least twice, but {longest:g} points do not fit twice into "
+            f"{span:g}; a season can't be told from changes without two whole cycles"
+        )
+
+
+def in_usual_steps(time: object, shape: tuple[int, ...]) -> Numbers | None:
     """From the first time, over the median step. On the host, this keeps the digits of large times."""
     if time is None:
         return None
@@ -91,7 +116,7 @@ def _in_usual_steps(time: object, shape: tuple[int, ...]) -> Array | None:
     if not times.ndim or times.shape != shape[len(shape) - times.ndim :]:
         raise ValueError(f"time must have one value for each point of y, {shape}, got shape {times.shape}")
     if shape[-1] < 2:
-        return checks.as_floats(times, "time")
+        return times
     xp = jnp if isinstance(times, jax.core.Tracer) else np
     times = times if xp is jnp else np.asarray(times, np.float64)
     steps = xp.diff(times)
@@ -102,4 +127,4 @@ def _in_usual_steps(time: object, shape: tuple[int, ...]) -> Array | None:
         xp.where((steps > 0) | ~has_steps, xp.where(has_steps, steps, 1), np.nan), -1, keepdims=True
     )
     first = xp.where(times == times, times, np.inf).min(-1, keepdims=True)
-    return checks.as_floats((times - first) / usual, "time")
+    return (times - first) / usual

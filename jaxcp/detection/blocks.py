@@ -26,7 +26,7 @@ def find_in_blocks(
     for name in _FIELDS_AT_CHANGES:
         getattr(found, name).fill(0)
     found.earliest[:] = found.latest[:] = -1
-    for block in np.flatnonzero(by_block.is_change):
+    for block in np.flatnonzero(by_block.is_change).tolist():
         _place_change(found, by_block, adjusted, block, size)
     found.fitted[np.isnan(columns)] = np.nan
     return found

@@ -11,7 +11,8 @@ import numpy as np
 from jaxcp.backend.devices import device_for
 from jaxcp.base import checks
 from jaxcp.detection import blocks
-from jaxcp.detection.deciding import CHANNEL_FIELDS
+from jaxcp.detection.arguments import as_periods, check_cycles, in_usual_steps, span_of
+from jaxcp.detection.deciding import CHANNEL_FIELDS, Changes
 from jaxcp.detection.find_changes import TIMED_FIELDS, find_changes
 from jaxcp.detection.questions import HostChanges, Noise, Period, Question, Watch
 from jaxcp.detection.recent_change import recent_change
@@ -20,12 +21,12 @@ __all__ = ["HostChanges", "Noise", "Period", "Question", "Watch"]
 
 LONGEST = 2**22
 _LONGEST_AS_IT_IS = 2**17
-_SHORTEST_PADDED = 256
+_SHORTEST_PADDED, _SHORTEST_OF_MANY = 256, 20
 _LONG_SERIES = 2**12
 _MANY_SERIES = 256
 _SERIES_A_CALL = 64
-# A length is rounded up to this many leading bits. With 3 it grows by at most a quarter, and with 4 by an eighth.
-_BITS_OF_SMALL, _BITS_OF_LARGE = 3, 4
+_FINELY_PADDED, _FINE_STEP = 512, 64  # up to the first length, pad to a multiple of the second
+_LEADING_BITS = 4  # of a large problem's length are kept, so padding adds at most an eighth
 _POINTS_A_COMPILATION = 500_000  # take about as long to analyse as one more program takes to compile
 _PLAIN_EXPONENT = 40
 _LARGEST = 1e37  # a larger value, which float32 might not hold, is a fill value all the same
@@ -52,6 +53,7 @@ def check_options(alpha: float, seed: int, noise: Noise, n: int) -> None:
 
 def find_jointly(columns: np.ndarray, question: Question) -> HostChanges:
     """The changes that `columns[count, n]` share, as NumPy arrays."""
+    _check_period([question])
     n = columns.shape[1]
     if n > _LONGEST_AS_IT_IS:
         return blocks.find_in_blocks(find_jointly, columns, question, -(-n // _LONGEST_AS_IT_IS))
@@ -71,6 +73,7 @@ def changes_of_each(
 
     The series may have any lengths. Their questions may differ in `time`, `weights` and `likely_periods`.
     """
+    _check_period(questions)
     are_many = len(series) > _MANY_SERIES
     for length, numbers in _groups(series, questions):
         if are_many and length <= _LONG_SERIES:
@@ -101,10 +104,21 @@ def recent_change_of_each(
         question._replace(time=question.time[skipped:], weights=question.weights[skipped:])
         for question, skipped in zip(questions, num_skipped)
     ]
+    _check_period(questions)
     for length, numbers in _groups(ends, questions):
         width = _SERIES_A_CALL if len(series) > _MANY_SERIES and length <= _LONG_SERIES else 1
         for number, found in _in_batches(partial(_recent, watch), ends, questions, numbers, length, width):
             yield number, _after_skipping(found, num_skipped[number])
+
+
+def _check_period(questions: Sequence[Question]) -> None:
+    """Refuse a given period that is too long for every series."""
+    if (
+        questions
+        and (periods := as_periods(questions[0].period, (), may_be_any=True))
+        and periods.given is not None
+    ):
+        check_cycles(periods, max(span_of(in_usual_steps(own.time, own.time.shape)) for own in questions))
 
 
 def _changes(values: np.ndarray, question: Question, channels: bool = False) -> HostResult:
@@ -128,16 +142,18 @@ def _after_skipping(found: HostResult, num_rows: int) -> HostResult:
 
 
 def _padded_length(n: int, is_large: bool = False) -> int:
-    bits = _BITS_OF_LARGE if is_large or n > _LONG_SERIES else _BITS_OF_SMALL
-    step = 2 ** max(n.bit_length() - bits, 0)
-    return n + -n % step if is_large else max(n + -n % step, _SHORTEST_PADDED)
+    if is_large or n > _LONG_SERIES:
+        step = 2 ** max(n.bit_length() - _LEADING_BITS, 0)
+    else:
+        step = _FINE_STEP if n <= _FINELY_PADDED else 2 ** (n - 1).bit_length()
+    return max(n + -n % step, _SHORTEST_OF_MANY if is_large else _SHORTEST_PADDED)
 
 
 def _groups(series: Sequence[np.ndarray], questions: Sequence[Question]) -> Iterator[tuple[int, list[int]]]:
     """A padded length, and the numbers of series that can share calls. Padding may spare a compilation."""
     by_length = defaultdict(list)
     for number, values in enumerate(series):
-        by_length[_padded_length(max(len(values), 1), len(series) > _MANY_SERIES)].append(number)
+        by_length[_padded_length(len(values), len(series) > _MANY_SERIES)].append(number)
     groups = defaultdict(list)
     length = waste = 0
     for own_length in sorted(by_length, reverse=True):
@@ -178,7 +194,9 @@ def _padded_call(analyse: _Analysis, columns: np.ndarray, question: Question, le
     units = _units(columns)
     with np.errstate(over="ignore"):
         scaled = np.clip(columns / units[:, None], -_LARGEST, _LARGEST)
-    question = question._replace(time=padded(question.time), weights=padded(question.weights))
+    # With times of its own, a series that is too short for a given period is not valid, and stops no others.
+    time = np.broadcast_to(padded(question.time), (len(columns), length))
+    question = question._replace(time=time, weights=padded(question.weights))
     with device_for(columns.size):
         found = jax.device_get(analyse(padded(scaled), question))
     if (units == 1).all():
@@ -188,7 +206,7 @@ def _padded_call(analyse: _Analysis, columns: np.ndarray, question: Question, le
 
 
 def _trimmed(found: HostResult, n: int) -> HostResult:
-    names = set(TIMED_FIELDS).intersection(found._fields)
+    names = TIMED_FIELDS if isinstance(found, Changes) else ("season",)
     return found._replace(**{name: getattr(found, name)[..., :n] for name in names})
 
 

@@ -98,7 +98,7 @@ def decide(series: Series, periods: Periods | None, alpha: Array, is_independent
     """The leaves of `series` start with the channels' axis."""
     num_channels = num_rows(series)
     own_alpha = alpha if num_channels == 1 else alpha / (2 * num_channels)
-    channels = _each(lambda own: fit_channel(read(own), periods, own_alpha, is_independent), series)
+    channels = _each(lambda own: fit_channel(read(own, periods), periods, own_alpha, is_independent), series)
     valid = channels.readings.valid
     has_drift = valid & channels.wanders
     has_slope = valid & channels.choice.has_slope

@@ -52,6 +52,7 @@ def find_changes(
         key: A random key, as other tests take. The method draws nothing, so the result does not depend on it.
         y: The series.
         period: The seasons' periods in points: one or several, None for no season, or "auto" to find them.
+            A given one needs two cycles. A series of a batch that lacks them is not valid.
         time: When each point was taken, if not at even steps. A period then counts the median step.
         weights: Each point's precision, such as the number of trials behind a rate.
         noise: "independent" is for noise that is known to be so. It finds more, and seeks only likely periods.
@@ -70,7 +71,7 @@ def find_changes(
 
     is_independent = noise == "independent"
     periods = as_periods(period, likely_periods, may_be_any=not is_independent)
-    timed = Timed.checked(values, time, weights)
+    timed = Timed.checked(values, time, weights, periods)
 
     def find(*arguments: PyTree) -> Changes:
         static = {"is_independent": is_independent, "has_channels": channels}

@@ -62,7 +62,7 @@ class RecentChange(NamedTuple):
 
 def judge(given: Series, periods: Periods | None, request: Request) -> RecentChange:
     """The model of `find_changes` gives the seasons, the noise's size and the earlier changes."""
-    readings = read(given)
+    readings = read(given, periods)
     channel = fit_channel(
         readings, periods, jnp.full_like(request.alpha, _EARLIER_ALPHA), is_independent=False
     )

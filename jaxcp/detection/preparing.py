@@ -11,7 +11,7 @@ from jaxcp.base.gaps import Gaps
 from jaxcp.detection import usable
 from jaxcp.detection.medians import mean_where, typical_size
 from jaxcp.detection.scaling import LOG_EVIDENCE, Scale
-from jaxcp.detection.seasons import Periods, Seasons, fit_seasons
+from jaxcp.detection.seasons import Periods, Seasons, fit_seasons, has_cycles
 from jaxcp.detection.spread import find_spread, roughness
 from jaxcp.detection.stretches import earlier, running_sums
 from jaxcp.detection.taming import REACH, tame
@@ -68,8 +68,8 @@ class Prepared(NamedTuple):
     is_spread_change: Array
 
 
-def read(series: Series) -> Readings:
-    """A series needs ten readings that are not all alike, and no infinity."""
+def read(series: Series, periods: Periods | None) -> Readings:
+    """A series needs ten readings that are not all alike, two cycles of any given period, and no infinity."""
     is_given = (series.values == series.values) & (series.weights != 0)
     is_fill = usable.is_fill(series.values, is_given)
     is_sound = jnp.isfinite(series.values) & jnp.isfinite(series.time + series.weights) & (series.weights > 0)
@@ -83,6 +83,8 @@ def read(series: Series) -> Readings:
     varies = scales.exceeds_round_off(jnp.where(has_moved, abs(values - earlier(values)), 0).max(), values[0])
     is_in_order = ~(has_moved & (time < earlier(time))).any() & (time.max() > 0)
     valid = (is_sound | ~is_given).all() & is_in_order & varies & (gaps.size >= FEWEST_POINTS)
+    if periods is not None and periods.given is not None:
+        valid &= has_cycles(periods.given.max(), time)
     return Readings(gaps, values, time, weights, series.offset, is_fill, valid)
 
 

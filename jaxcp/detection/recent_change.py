@@ -69,7 +69,7 @@ def recent_change(
     checks.PROBABILITY.check(alpha=alpha)
     checks.check_per_series(values.shape[:-1], **counts, min_change=min_change, alpha=alpha)
     periods = as_periods(period, likely_periods, may_be_any=True)
-    timed = Timed.checked(values, time, weights)
+    timed = Timed.checked(values, time, weights, periods)
     options = (
         recent,
         1 if reference is None else reference,

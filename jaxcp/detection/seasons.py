@@ -27,6 +27,15 @@ _SMOOTHING_SHARES = np.array([0, 1 / 96, 1 / 32, 1 / 12])  # of a period, on eac
 _PRICE_OF_A_PHASE = 3  # in -2 log likelihood
 _POINTS_AN_EVOLVING_PARAMETER = 5
 _REFITS = 3
+_NYQUIST = 1 / 2  # the highest frequency that points at the usual step can show
+_SHORTEST_SOUGHT, _FEWEST_CYCLES_IN_ROOM = (
+    2,
+    4,
+)  # whole periods are tried up to the array's length over the second
+_SPARSE = 1 / 2  # the share of usual steps that have a point
+_HALF_STEP = 1 / 2  # times that are closer than this fall on the same point
+_MEAN_SQUARED_AGE = 1 / 3  # of ages spread evenly from -1 to 1
+_ROUND_OFF = 1e-4  # of a move
 
 
 class Periods(NamedTuple):
@@ -51,6 +60,11 @@ class Seasons(NamedTuple):
         return cls(jnp.zeros_like(z), jnp.zeros_like(z, shape=room), jnp.zeros_like(z[0]))
 
 
+def has_cycles(period: Array, time: Array) -> Array:
+    """Whether the series is long enough to fit a season of this period."""
+    return FEWEST_CYCLES * period <= time.max() + 1
+
+
 def fit_seasons(z: Array, time: Array, size: Array, periods: Periods) -> Seasons:
     """One period after another, each from what the earlier ones leave."""
     is_inside = jnp.arange(len(z)) < size
@@ -69,7 +83,7 @@ def fit_seasons(z: Array, time: Array, size: Array, periods: Periods) -> Seasons
             known = seasons.periods.at[count].set(period)
             return Seasons(seasons.values + shape, known, seasons.num_parameters + num_parameters)
 
-        is_seen = (period > 0) & (FEWEST_CYCLES * period <= time.max() + 1)
+        is_seen = (period > 0) & has_cycles(period, time)
         goes_on = (count + 1 < len(seasons.periods)) & (is_seen | (periods.given is not None))
         return count + 1, goes_on, lax.cond(is_seen, with_period, lambda: seasons)
 
@@ -85,26 +99,28 @@ def _moves(z: Array, is_inside: Array) -> tuple[Array, Array]:
 def _strongest_period(z: Array, time: Array, is_inside: Array, options: Periods, known: Array) -> Array:
     """The period whose first harmonics stand highest above the spectrum around them; 0 if none stands out."""
     span = time.max() + 1
-    whole = jnp.arange(2, max(len(z) // 4, 2) + 1, dtype=z.dtype)
+    whole = jnp.arange(
+        _SHORTEST_SOUGHT, max(len(z) // _FEWEST_CYCLES_IN_ROOM, _SHORTEST_SOUGHT) + 1, dtype=z.dtype
+    )
     periods = whole if options.likely is None else jnp.concatenate([options.likely, whole])
     is_likely = jnp.arange(len(periods)) < len(periods) - len(whole)
     density = is_inside.sum() / span
-    highest = jnp.where(density < 1 / 2, density / 2, 1 / 2)  # sparse points can't show fast cycles
+    highest = jnp.where(density < _SPARSE, density, 1) * _NYQUIST  # sparse points can't show fast cycles
 
     peaks = _relative_periodogram(z, time, is_inside)
     harmonic = jnp.arange(1, _HARMONIC_COUNTS[-1] + 1, dtype=z.dtype)[:, None]
     frequency = harmonic / periods.clip(1)
-    heights = take(peaks, jnp.round(2 * (len(peaks) - 1) * frequency.clip(max=1 / 2)).astype("int32"))
+    heights = take(peaks, jnp.round((len(peaks) - 1) * (frequency / _NYQUIST).clip(max=1)).astype("int32"))
     is_summed = (harmonic <= _HARMONIC_COUNTS[:, None, None]) & (frequency <= highest)
     count, total = is_summed.sum(1, z.dtype), jnp.where(is_summed, heights, 0).sum(1)
     # On noise, each height is an exponential variable. This is the log likelihood ratio of a larger mean.
     evidence = jnp.where(total > count, total - count - count * jnp.log(total / count), 0).max(0)
 
     price = _LIKELY_EVIDENCE + jnp.where(is_likely, 0, _SEARCH_PRICE * jnp.log(span))
-    has_cycles = jnp.where(is_likely, FEWEST_CYCLES, _FEWEST_CYCLES_OF_ANY) * periods <= span
+    is_repeated = jnp.where(is_likely, FEWEST_CYCLES, _FEWEST_CYCLES_OF_ANY) * periods <= span
     is_new = ~_divides(periods, known[:, None]).any(0)
     worth = jnp.where(
-        (is_likely | options.may_be_any) & has_cycles & is_new & (periods > 0), evidence - price, 0
+        (is_likely | options.may_be_any) & is_repeated & is_new & (periods > 0), evidence - price, 0
     )
     best = periods[worth.argmax()]
     # Once a day is known, half a week is a harmonic of the week.
@@ -115,7 +131,7 @@ def _strongest_period(z: Array, time: Array, is_inside: Array, options: Periods,
 
 def _divides(short: Array, long: Array) -> Array:
     times = jnp.round(long / short)
-    return (times >= 1) & (abs(long - times * short) <= 1 / 2)
+    return (times >= 1) & (abs(long - times * short) <= _HALF_STEP)
 
 
 def _relative_periodogram(z: Array, time: Array, is_inside: Array) -> Array:
@@ -143,7 +159,9 @@ def _mean_shape(z: Array, time: Array, size: Array, period: Array) -> tuple[Arra
     index = jnp.arange(n, dtype="int32")
     is_inside = index < size
     num_phases = jnp.ceil(period).clip(1, n).astype("int32")
-    phase = ((time + 1 / 2) % period * jnp.minimum(n / period, 1)).astype("int32").clip(0, num_phases - 1)
+    phase = (
+        ((time + _HALF_STEP) % period * jnp.minimum(n / period, 1)).astype("int32").clip(0, num_phases - 1)
+    )
     calm = _without_jumps(z, time, is_inside, phase)
 
     count = size.astype(z.dtype)
@@ -151,7 +169,9 @@ def _mean_shape(z: Array, time: Array, size: Array, period: Array) -> tuple[Arra
     half_widths = (_SMOOTHING_SHARES[:, None] * num_phases).astype("int32")
     # A season may also evolve: each phase then has a slope, or a parabola, over the series.
     age = 2 * time / time.max() - 1
-    bases = jnp.where(is_inside[:, None], jnp.stack([jnp.ones_like(z), age, age**2 - 1 / 3], 1), 0)
+    bases = jnp.where(
+        is_inside[:, None], jnp.stack([jnp.ones_like(z), age, age**2 - _MEAN_SQUARED_AGE], 1), 0
+    )
     num_parameters = num_phases / (2 * half_widths + 1) * np.arange(1, bases.shape[1] + 1)
     is_affordable = (num_parameters <= count / _POINTS_AN_EVOLVING_PARAMETER).at[:, 0].set(True)
     num_parameters = jnp.minimum(num_parameters, count / FEWEST_CYCLES)
@@ -182,7 +202,7 @@ def _mean_shape(z: Array, time: Array, size: Array, period: Array) -> tuple[Arra
 def _without_jumps(z: Array, time: Array, is_inside: Array, phase: Array) -> Array:
     """The series less its trend and the jumps that do not recur, which would leak into the season."""
     moves, has_moved = _moves(z, is_inside)
-    is_plain = has_moved & (time - earlier(time) < 3 / 2)
+    is_plain = has_moved & (time - earlier(time) < 1 + _HALF_STEP)
     bins = jnp.where(is_plain, phase, len(z))
     total, count = take(jax.ops.segment_sum(jnp.stack([moves, jnp.ones_like(z)], 1), bins, len(z)), phase).T
     largest, less_smallest = take(jax.ops.segment_max(jnp.stack([moves, -moves], 1), bins, len(z)), phase).T
@@ -190,7 +210,7 @@ def _without_jumps(z: Array, time: Array, is_inside: Array, phase: Array) -> Arr
     trimmed_mean = (total - largest + less_smallest) / (count - 2)
     surprise = jnp.where(is_judged, moves - trimmed_mean, 0)
     # With few cycles the trimmed mean is one of the moves, whose surprise is only rounding.
-    reach = _JUMP * typical_size(surprise, abs(surprise) > 1e-4 * abs(moves))
+    reach = _JUMP * typical_size(surprise, abs(surprise) > _ROUND_OFF * abs(moves))
     moves = jnp.where(abs(surprise) > reach, trimmed_mean, moves)
     slope = moves.sum() / time.max()
     return jnp.where(is_inside, running_sums(moves - slope * (time - earlier(time)) * has_moved), 0)

@@ -10,9 +10,10 @@ from jaxcp.detection.medians import window_medians
 from jaxcp.detection.stretches import best_of_each, earlier, later, running
 
 _HALF_WIDTH = 3  # a spike spoils three neighbouring roughnesses, and their median must survive it
+_MIDWAY = 0.5  # where a point lies between neighbours that share its time
 _CAP = 4  # times that median
 _SD_OF_MEAN_SIZE = 1.3  # √(π / 2) for Gaussian noise, and a little for the cap
-_MIN_SIZE = 7
+_MIN_SIZE = 7  # points in a stretch
 _FEW_POINTS = 10  # the sd of so many is doubled, as it may well have been picked for being low
 _DEPENDENCE = 2.0  # neighbours share points, which multiplies the variance of their mean
 _LEAST_DISPERSION = 0.5  # the squared coefficient of variation of a Gaussian's size is 0.57
@@ -34,7 +35,7 @@ def roughness(z: Array, time: Array, weights: Array, size: Array, resolution: Ar
     It is scaled to the noise of one point, and capped so that steps and spikes barely count.
     """
     before, after = time - earlier(time), later(time) - time
-    share = jnp.where(before + after > 0, after / (before + after), 0.5).clip(0, 1)
+    share = jnp.where(before + after > 0, after / (before + after), _MIDWAY).clip(0, 1)
     miss = share * (z - earlier(z)) + (1 - share) * (z - later(z))
     variance = 1 / weights + share**2 * earlier(1 / weights) + (1 - share) ** 2 * later(1 / weights)
     inner = jnp.minimum(jnp.arange(len(z), dtype="int32"), size - 2).clip(1)
@@ -67,12 +68,8 @@ def find_spread(sizes: Array, size: Array, least_sd: Array) -> Spread:
         gain = (cost(before + onwards) - cost(before) - cost(onwards)) / (_DEPENDENCE * dispersion)
         has_room = (jnp.minimum(before[:, 0], onwards[:, 0]) >= _MIN_SIZE) & (index < size)
         is_new = best_of_each(jnp.where(has_room & (round_number < _MOST_ROUNDS), gain - penalty, 0), starts)
-        return (
-            round_number + 1,
-            starts | is_new,
-            is_new.any(),
-            total / count * (1 + _FEW_POINTS * (1 / count - 1 / size)),
-        )
+        caution = 1 + _FEW_POINTS * (1 / count - 1 / size)
+        return round_number + 1, starts | is_new, is_new.any(), caution * total / count
 
     start = jnp.zeros_like(size), index == size, size > 0, sizes
     _, starts, _, mean_size = lax.while_loop(lambda state: state[2], split, start)

@@ -35,7 +35,7 @@ class Sample(NamedTuple):
     grain: Array  # the least move that it can make
 
     @property
-    def count(self) -> Array:
+    def size(self) -> Array:
         """At least 1."""
         return self.is_counted.sum(dtype=self.values.dtype).clip(1)
 
@@ -56,12 +56,12 @@ def skewed_deviance(z: Array, skewness: Array) -> Array:
 def long_side_skewness(sample: Sample, side: Array, cap: float) -> Array:
     """The skewness of the capped noise towards the sign of each of `side`. That of counts is their grain."""
     skewness = mean_where(sample.values.clip(-cap, cap) ** 3, sample.is_counted)
-    return jnp.maximum(jnp.sign(side) * skewness - _SKEWNESS_BY_CHANCE / jnp.sqrt(sample.count), sample.grain)
+    return jnp.maximum(jnp.sign(side) * skewness - _SKEWNESS_BY_CHANCE / jnp.sqrt(sample.size), sample.grain)
 
 
 def far_tail(far: Array, sample: Sample) -> Array:
     """The chance of a value beyond each of `far`, on its side of zero."""
-    as_a_count = student_tail(skewed_deviance(abs(far), sample.grain), sample.count)
+    as_a_count = student_tail(skewed_deviance(abs(far), sample.grain), sample.size)
     return jnp.maximum(
         as_a_count, jnp.maximum(_of_some_student(far, sample), _like_known_outliers(far, sample))
     )
@@ -79,8 +79,8 @@ def _of_some_student(far: Array, sample: Sample) -> Array:
     variance = lax.fori_loop(0, _SCALE_ROUNDS, rescaled, jnp.ones_like(far, shape=len(degrees)))
     misfit = mean_where(jnp.log1p(squares / variance / degrees), is_counted)
     log_density = log_peaks - jnp.log(variance) / 2 - (degrees + 1) / 2 * misfit
-    posterior = jax.nn.softmax(sample.count * log_density + jnp.log(priors))
-    freedom = 1 / (1 / degrees + 1 / sample.count)  # the scale is uncertain too
+    posterior = jax.nn.softmax(sample.size * log_density + jnp.log(priors))
+    freedom = 1 / (1 / degrees + 1 / sample.size)  # the scale is uncertain too
     return (posterior * student_tail(far[:, None] ** 2 / variance, freedom)).sum(1)
 
 
@@ -88,7 +88,7 @@ def _like_known_outliers(far: Array, sample: Sample) -> Array:
     """No t distribution has a second mode, such as a benchmark's slow runs. This allows for one on each side."""
     sizes = sample.values[:, None] * jnp.array([-1, 1], far.dtype)
     is_outlier = sample.is_counted[:, None] & (sizes > _OUTLIER)
-    share = is_outlier.sum(0, far.dtype) / sample.count
+    share = is_outlier.sum(0, far.dtype) / sample.size
     typical = jnp.exp(mean_where(jnp.log(sizes), is_outlier))
     side = (far > 0).astype("int32")
     return share[side] * (typical[side] / abs(far)).clip(max=1) ** _OUTLIERS_INDEX

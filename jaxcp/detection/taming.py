@@ -22,6 +22,9 @@ _ECHO = 3  # how far a shock may stand above the median just after it
 _MOST_MOVE = 3.5  # times the mean move
 _TAILS_OF_STEPS = 4  # over the length; what a real step adds to the weight of the tails
 _SKEWNESS_OF_TAILS = 10
+_MOST_TAIL_WEIGHT = 1 / 2
+_GAUSSIAN_RATIO = math.pi / 2  # of the mean square to the squared mean size
+_NO_NOISE = 1e-3  # in reaches; the least that a moment of the noise is taken to be
 _SKEWNESS_BY_CHANCE = 4  # over the root of the length
 
 
@@ -74,11 +77,11 @@ def _half_width_for(outlier_rate: Array, size: Array) -> Array:
 
 def _skewness(noise: Array, is_inside: Array) -> Array:
     noise = noise - mean_where(noise, is_inside)
-    return abs(mean_where(noise**3, is_inside)) / mean_where(noise**2, is_inside).clip(1e-3) ** (3 / 2)
+    return abs(mean_where(noise**3, is_inside)) / mean_where(noise**2, is_inside).clip(_NO_NOISE) ** (3 / 2)
 
 
 def _tail_weight(moves: Array, has_moved: Array) -> Array:
     """By how much the mean square exceeds that of Gaussian moves of the same mean size."""
     sizes = jnp.minimum(abs(moves), _MOST_MOVE * mean_where(abs(moves), has_moved))
-    ratio = mean_where(sizes**2, has_moved) / mean_where(sizes, has_moved).clip(1e-3) ** 2
-    return (ratio / (math.pi / 2) - 1).clip(max=1 / 2)
+    ratio = mean_where(sizes**2, has_moved) / mean_where(sizes, has_moved).clip(_NO_NOISE) ** 2
+    return (ratio / _GAUSSIAN_RATIO - 1).clip(max=_MOST_TAIL_WEIGHT)

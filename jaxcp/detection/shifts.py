@@ -19,13 +19,14 @@ from jaxcp.detection.preparing import Prepared
 from jaxcp.detection.references import Reference
 from jaxcp.detection.smoother import Filtered, Kind, Points, bends, filter_forwards, smooth_back
 from jaxcp.detection.stretches import earlier, running_sums
-from jaxcp.detection.tails import Sample, far_tail, long_side_skewness, skewed_deviance, student_tail
+from jaxcp.detection.tails import Sample, Shape, capped_shape, far_tail, skewed_deviance, student_tail
 
 _CAP = 3.0  # on a surprise, in sds
 _SLOPE_PRICE = 2.0  # over log n, in -2 log likelihood
 _MOST_TELLING_POINTS = 150  # more would single out one noise of the table, though the truth lies between them
 _STARTS_POWER = 0.8  # neighbouring starts are alike, so n of them count as n to this power
 _LASTING_FACTOR, _JUMP_FACTOR = 1.4, 1.25  # on the chances of the two tests, for trying both
+_KURTOSIS_OF_T = 6  # over its degrees of freedom, if they are many
 _JUMPS_INDEX = 3  # of the tail by which jumps at different times are counted
 
 
@@ -70,16 +71,19 @@ def shifts_of(series: Prepared, values: Array, reference: Reference, resolution:
     fit = smooth_back(own_points, own)
     information, surprise, precision = fit.step_information[:, 0], own.surprise[:, 0], own.precision[:, 0]
     size, in_sds = fit.step_score[:, 0] / information, jnp.sqrt(precision) / sds[best]
+    usual_in_sds = jnp.where(reference.kinds == Kind.PULSE, earlier(in_sds), in_sds)
     sample = Sample(
-        values=(surprise + (series.adjusted - values) / unit) * in_sds,
+        values=(surprise + (series.adjusted - values) / unit) * usual_in_sds,
         is_counted=reference.measures_noise() & (precision > 0),
         grain=least_move / sds[best],
     )
 
-    skewness = long_side_skewness(sample, size, _CAP)
-    lasting = _lasting(points, filtered, past, _CAP * sds + least_move, jnp.sign(size), skewness)
+    side = jnp.sign(size)
+    lasting = _lasting(points, filtered, past, _CAP * sds + least_move, side, capped_shape(sample, side, _CAP))
     num_starts = is_recent.sum(dtype=values.dtype) ** _STARTS_POWER
     # A jump counts as far as the series has stayed there. In a drift any jump stays, so each start is a test.
+    likeliest = jnp.where(is_recent, fit.step_gain[:, 0], -1).argmax()
+    sample = sample._replace(is_counted=sample.is_counted | (is_recent & (index < likeliest)))
     sudden = far_tail(surprise.clip(size.clip(max=0), size.clip(0)) * in_sds, sample)
     num_jumps = jnp.where(is_recent, (precision / information).clip(max=1) ** _JUMPS_INDEX, 0).sum().clip(1)
     chance = jnp.minimum(_LASTING_FACTOR * num_starts * lasting, _JUMP_FACTOR * num_jumps * sudden)
@@ -126,12 +130,14 @@ def _past(
 
 
 def _lasting(
-    points: Points, filtered: Filtered, past: _Past, cap: Array, side: Array, skewness: Array
+    points: Points, filtered: Filtered, past: _Past, cap: Array, side: Array, shape: Shape
 ) -> Array:
     """The chance of so large a sum of capped surprises, at one start and on one side."""
     most = cap * lax.rsqrt(jnp.where(filtered.precision > 0, filtered.precision, 1))
     fit = smooth_back(points, filtered._replace(surprise=filtered.surprise.clip(-most, most)))
-    z = side[:, None] * fit.step_score * lax.rsqrt(fit.step_information * past.variance)
+    z = side[:, None] * fit.step_score * lax.rsqrt(fit.step_information * past.variance * shape.variance)
     num_points = (fit.step_information / filtered.precision).clip(1)
-    chance = student_tail(skewed_deviance(z, skewness[:, None] * lax.rsqrt(num_points)), past.freedom)
+    deviance = skewed_deviance(z, shape.skewness[:, None] * lax.rsqrt(num_points))
+    freedom = 1 / (1 / past.freedom + shape.kurtosis / num_points / _KURTOSIS_OF_T)
+    chance = student_tail(deviance, freedom)
     return (past.posterior * jnp.where(z > 0, chance, 1 / 2)).sum(1)

@@ -24,7 +24,8 @@ _OUTLIERS_INDEX = (
 )
 _SLIGHT = 0.03  # below this, the series of the Poisson deviance is exact enough, and its formula loses digits
 _ROUNDING_SCALE = 0.3  # of the resolution; the sd of rounding to it
-_SKEWNESS_BY_CHANCE = 1.5  # over the root of the sample's size
+_MOMENT_BY_CHANCE = 1.5  # over the root of the sample's size
+_GAUSSIAN_KURTOSIS = 3
 
 
 class Sample(NamedTuple):
@@ -40,6 +41,14 @@ class Sample(NamedTuple):
         return self.is_counted.sum(dtype=self.values.dtype).clip(1)
 
 
+class Shape(NamedTuple):
+    """By how much a noise has longer tails than a standard Gaussian one, beyond doubt."""
+
+    variance: Array  # at least 1
+    skewness: Array
+    kurtosis: Array
+
+
 def student_tail(squared: Array, freedom: Array) -> Array:
     """The chance that t exceeds the root of `squared`, by the approximation of Wallace (1959)."""
     z = (8 * freedom + 1) / (8 * freedom + 3) * jnp.sqrt(freedom * jnp.log1p(squared / freedom))
@@ -53,10 +62,16 @@ def skewed_deviance(z: Array, skewness: Array) -> Array:
     return z**2 * jnp.where(excess > _SLIGHT, exact, 1 - excess / 3)
 
 
-def long_side_skewness(sample: Sample, side: Array, cap: float) -> Array:
-    """The skewness of the capped noise towards the sign of each of `side`. That of counts is their grain."""
-    skewness = mean_where(sample.values.clip(-cap, cap) ** 3, sample.is_counted)
-    return jnp.maximum(jnp.sign(side) * skewness - _SKEWNESS_BY_CHANCE / jnp.sqrt(sample.size), sample.grain)
+def capped_shape(sample: Sample, side: Array, cap: float) -> Shape:
+    """Of the noise once it is capped, with its skewness towards each of `side`. That of counts is their grain."""
+    capped = sample.values.clip(-cap, cap)
+    second, third, fourth = (mean_where(capped**power, sample.is_counted) for power in (2, 3, 4))
+    variance, by_chance = second.clip(1), _MOMENT_BY_CHANCE / jnp.sqrt(sample.size)
+    return Shape(
+        variance,
+        skewness=jnp.maximum(side * third / variance ** (3 / 2) - by_chance, sample.grain),
+        kurtosis=(fourth / variance**2 - _GAUSSIAN_KURTOSIS - by_chance).clip(0),
+    )
 
 
 def far_tail(far: Array, sample: Sample) -> Array:

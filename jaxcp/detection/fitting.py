@@ -10,6 +10,7 @@ from jaxcp.detection.choosing import Choice, choose
 from jaxcp.detection.levels import Level, level_of, visible_changes
 from jaxcp.detection.noises import degrees_of_freedom, points_of, unit_of
 from jaxcp.detection.preparing import Hindsight, Prepared, Readings, prepare
+from jaxcp.detection.ramps import with_ramps
 from jaxcp.detection.seasons import Periods
 from jaxcp.detection.smoother import Kind, bends, is_change, smooth
 from jaxcp.detection.stretches import over_stretch, running_sums
@@ -63,6 +64,8 @@ def fit_channel(readings: Readings, periods: Periods | None, alpha: Array, is_in
     def look(hindsight: Hindsight) -> tuple[Prepared, Choice, Fit]:
         series = prepare(readings, periods, hindsight)
         choice = choose(series, alpha, is_independent)
+        if not is_independent:
+            choice = with_ramps(series, choice, alpha)
         return series, choice, refit(series, choice, parity_of(is_change(choice.kinds)))
 
     def look_again(state: tuple[Array, Hindsight, object]) -> tuple[Array, Hindsight, object]:

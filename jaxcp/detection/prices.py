@@ -5,6 +5,7 @@ from jax import Array
 
 _USUAL_ALPHA = 0.05
 _STEP_DISCOUNT = 2.5  # from 2 log(n / alpha), as neighbouring times are not separate tests
+_RAMP_SURCHARGE = 1.5  # over it, for the choice of a width
 _KNOWN_NOISE_DISCOUNT = 3.0  # where the user knows that the noise is independent
 _SHORT, _MOST_SHORT_SURCHARGE = 60, 3.2  # a series of n points pays (60 / n)² more, as its φ is uncertain
 # The gain that divides the p-value by e: at first, and how it grows with each further such step.
@@ -15,6 +16,11 @@ def step_price(size: Array, alpha: Array, is_independent: bool = False) -> Array
     """What a step must gain, in -2 log likelihood."""
     usual = 2 * jnp.log(size / _USUAL_ALPHA) - _STEP_DISCOUNT - is_independent * _KNOWN_NOISE_DISCOUNT
     return usual + ((_SHORT / size) ** 2).clip(max=_MOST_SHORT_SURCHARGE) + for_alpha(alpha)
+
+
+def ramp_price(size: Array, alpha: Array) -> Array:
+    """What a ramp must gain. At the usual `alpha`, one random walk in a hundred has one."""
+    return 2 * jnp.log(size / _USUAL_ALPHA) + _RAMP_SURCHARGE + for_alpha(alpha)
 
 
 def for_alpha(alpha: Array) -> Array:

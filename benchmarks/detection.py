@@ -75,7 +75,13 @@ def tables():
         show(name, screened, has_moved(find_all(y[:, :8], channels=True)).mean())
 
 
-PARTS = {part.__name__: part for part in (nulls, cases, real, tables)}
+def tails():
+    """Under t3, how often p is under 0.01, 0.001 and 0.0001, over how often it should be; 10,000 series of 250."""
+    p_values = find_all(NOISES["t3"][1](np.random.default_rng(SEED), (10_000, 250))).p_value
+    show("t3", *(f"{np.mean(p_values <= level) / level:.1f}" for level in (1e-2, 1e-3, 1e-4)))
+
+
+PARTS = {part.__name__: part for part in (nulls, cases, real, tables, tails)}
 
 if __name__ == "__main__":
     for part in sys.argv[1:] or PARTS:

@@ -143,6 +143,9 @@ CASES = {
     "a random walk of 40 that jumps by 13, then by 12: found": Case(
         walk(13 * after(20, 40) + 12 * after(21, 40)), lambda found: near(found.is_change, 20), 0.9
     ),
+    "a random walk of 200 that falls by 18 over 6 points: found": Case(
+        walk(-3 * (T[:200] - 99).clip(0, 6)), lambda found: near(found.is_change, 103, 5), 0.9
+    ),
     "a step of 3 in 8 channels, each 35% missing: that step": Case(
         with_holes, only(50), 0.85, {"channels": True}
     ),

@@ -160,8 +160,8 @@ def test_a_bend_is_described_by_its_slopes():
 def test_real_series(data, nile):
     assert detect(pd.Series(nile, range(1871, 1971))).labels == [1899]
     assert detect(pd.read_csv(data / "indpensim/batch_end.csv").X_offline).changepoints == [90]
-    assert (tcpd_scores(data) > (0.67, 0.75)).all()
-    assert skab_f1(data) > 0.45
+    assert (tcpd_scores(data) > (0.70, 0.76)).all()
+    assert skab_f1(data) >= 0.5
     alert = detect(pd.read_csv(data / "perf/mozilla_runs4.csv"), time="time")
     assert 1364922838 in alert.labels
     assert min(np.diff(alert.changepoints)) > 20

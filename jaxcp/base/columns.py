@@ -12,15 +12,15 @@ _COUNTER_SHARE = 0.75  # of its steps must be the usual one; the rest may skip r
 _STEP_TOLERANCE = 1e-6
 
 
-def standardise(values: np.ndarray, axis: int | None = -1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def standardise(values: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     """`(values - centre) / scale` in float64, the centre and the scale. NaN stays; a flat series gives zeros."""
     finite = np.where(np.isfinite(values), values, np.nan)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", RuntimeWarning)  # a series with no values
         has_gaps = np.isnan(finite).any()
         median = np.nanmedian if has_gaps else np.median
-        centre = np.nan_to_num(median(finite, axis, keepdims=True))
-        scale = np.nanmean(np.abs(finite - centre), axis, keepdims=True)
+        centre = np.nan_to_num(median(finite, -1, keepdims=True))
+        scale = np.nanmean(np.abs(finite - centre), -1, keepdims=True)
     scale = np.where(scale > 0, scale, 1)
     return (values - centre) / scale, centre, scale
 

@@ -13,9 +13,9 @@ from jax import Array
 from jaxcp.detection.noises import Noise, degrees_of_freedom, noise_table, points_of
 from jaxcp.detection.preparing import Prepared
 from jaxcp.detection.prices import for_alpha, p_value_of, step_price
-from jaxcp.detection.search import Found, Offers, has_room, search
+from jaxcp.detection.search import Found, Offers, is_inner, search
 from jaxcp.detection.smoother import Kind, Points, Smoothed, is_change, smooth
-from jaxcp.detection.stretches import running
+from jaxcp.detection.stretches import running, running_sums
 
 _DISCOUNT_ONCE_MOVING = 2.0  # on each change of a series that has shown that it is not constant
 _BEND_DISCOUNT = 1.0  # bends at neighbouring times are even more alike than steps
@@ -64,7 +64,7 @@ def choose(series: Prepared, alpha: Array, is_independent: bool) -> Choice:
         contest.unchanged.squares / degrees_of_freedom(series), 1 / contest.noise.roughness
     )
     caution = _KNOWN_NOISE_CAUTION if is_independent else 1
-    found = search(partial(_offers, series, contest), none, variance, series.size, caution)
+    found = search(partial(_offers, series, contest), none, variance, series.size, series.min_size, caution)
 
     is_null = (contest.noise.phi < 1) & ~contest.has_slope
     num_changes = is_change(found.kinds).sum(0)
@@ -77,10 +77,16 @@ def choose(series: Prepared, alpha: Array, is_independent: bool) -> Choice:
     return Choice(noise, contest.has_slope[best], kinds, p_value_of(margin, alpha))
 
 
-def _points_moved(kinds: Array, size: Array) -> Array:
-    """How many lie outside each fit's longest segment."""
+def _most_gain(series: Prepared, kinds: Array) -> Array:
+    """However far out a few points lie, they may be outliers. This is what each fit's would cost as such."""
+    size, starts = series.size, is_change(kinds)
     is_inside = jnp.zeros_like(kinds) + (jnp.arange(len(kinds)) < size)[:, None]
-    return size - running(jnp.add, is_inside, is_change(kinds)).max(0)
+    outside_longest = size - running(jnp.add, is_inside, starts).max(0)
+    # Changes that come in pairs may return to one level.
+    num_away = (is_inside * (running_sums(starts.astype("int32")) % 2)).sum(0)
+    outlier_rate = ((series.calm != series.adjusted).sum(dtype=series.calm.dtype) + 1) / size
+    price_of_an_outlier = (-2 * jnp.log(outlier_rate)).clip(_MOST_GAIN_A_POINT)
+    return jnp.minimum(_MOST_GAIN_A_POINT * outside_longest, price_of_an_outlier * num_away)
 
 
 def _contest(series: Prepared, alpha: Array, is_independent: bool) -> _Contest:
@@ -162,15 +168,14 @@ def _margins(
     trend_shortfall = _TREND_EVIDENCE + for_alpha(alpha) - contest.slope_price
     shortfall = jnp.where(contest.has_slope, trend_shortfall, drift_shortfall).clip(0)
     margins = null_cost - found.cost - jnp.where(has_change, contest.discount * num_changes, shortfall)
-    # However far out a few points lie, they may be outliers.
-    most_margin = _MOST_GAIN_A_POINT * _points_moved(found.kinds, series.size) - contest.price
+    most_margin = _most_gain(series, found.kinds) - contest.price
     margins = jnp.where(has_change, jnp.minimum(margins, most_margin.clip(_NEAR_MISS)), margins)
     unchanged_margins = null_cost - _cost(series, contest, contest.unchanged.squares) - shortfall
     is_moving = contest.has_slope | (noise.phi == 1)
     margins = jnp.where(is_moving, jnp.maximum(margins, unchanged_margins), margins)
 
     squares = contest.unchanged.squares
-    is_allowed = has_room(jnp.zeros_like(contest.points.is_observed), series.size)
+    is_allowed = is_inner(len(series.calm), series.size, series.min_size)
     best_gain = jnp.where(is_allowed, contest.unchanged.step_gain, 0).max(0)
     with_step = (
         _cost(series, contest, (squares - best_gain).clip(_LEAST_SHARE_LEFT * squares)) + contest.price

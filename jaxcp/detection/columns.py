@@ -113,11 +113,8 @@ def recent_change_of_each(
 
 def _check_period(questions: Sequence[Question]) -> None:
     """Refuse a given period that is too long for every series."""
-    if (
-        questions
-        and (periods := as_periods(questions[0].period, (), may_be_any=True))
-        and periods.given is not None
-    ):
+    periods = as_periods(questions[0].period, (), may_be_any=True) if questions else None
+    if periods is not None and periods.given is not None:
         check_cycles(periods, max(span_of(in_usual_steps(own.time, own.time.shape)) for own in questions))
 
 

@@ -11,6 +11,7 @@ from jaxcp.detection.medians import mean_where
 from jaxcp.detection.noises import degrees_of_freedom, unit_of
 from jaxcp.detection.rows import onto_points, onto_rows
 from jaxcp.detection.stretches import earlier, moving_means, over_stretch, running_sums
+from jaxcp.single.ar1 import inside
 
 _NORMAL_95, _NORMAL_80 = 1.96, 0.84  # two-sided, and one-sided
 _SMALL_SAMPLE_WIDENING = 3  # over the root of the degrees of freedom, since the noise is estimated too
@@ -53,7 +54,7 @@ def describe(channel: Channel, is_given: Array, is_change: Array, price: Array) 
     channel = channel._replace(series=series)
     readings, fit = channel.readings, channel.fit
     gaps, scale, level = readings.gaps, series.scale, fit.level.level
-    is_inside = jnp.arange(len(level)) < series.size
+    is_inside = inside(series.size, level)
     is_plain = is_inside & ~series.is_outlier
     adjusted = scale.undo(series.adjusted)
     fitted = _fitted(channel, adjusted, is_plain)
@@ -113,7 +114,7 @@ def _fitted(channel: Channel, adjusted: Array, is_plain: Array) -> Array:
 def _standardised(channel: Channel, level: Array) -> tuple[Array, Array]:
     """The residuals about `level` in their own sds, and those sds."""
     series = channel.series
-    is_inside = jnp.arange(len(level)) < series.size
+    is_inside = inside(series.size, level)
     residual = jnp.where(is_inside, series.calm - level, 0)
     sd = series.sd * _SD_OF_MEAN_SIZE * mean_where(abs(residual) / series.sd, is_inside) + 2 * series.least_sd
     return residual / sd, sd

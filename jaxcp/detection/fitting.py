@@ -14,6 +14,7 @@ from jaxcp.detection.ramps import with_ramps
 from jaxcp.detection.seasons import Periods
 from jaxcp.detection.smoother import Kind, bends, is_change, smooth
 from jaxcp.detection.stretches import over_stretch, running_sums
+from jaxcp.single.ar1 import inside
 
 ODD, EVEN = 1, 2
 _MOST_CYCLES_THAT_LEAK = 15  # a step leaks into a season by its size over the number of cycles
@@ -133,7 +134,7 @@ def _hindsight(series: Prepared, choice: Choice, fit: Fit) -> tuple[Hindsight, A
 
 def _clock_of_equal_amounts(log_level: Array, time: Array, size: Array) -> tuple[Array, Array]:
     """Growth by equal amounts curves in logarithms. Give the time that straightens it, and whether it does."""
-    is_inside = jnp.arange(len(time)) < size
+    is_inside = inside(size, time)
 
     def line_through(values: Array, weights: Array) -> Array:
         weights = jnp.where(is_inside, weights, 0)

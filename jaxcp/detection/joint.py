@@ -87,18 +87,27 @@ def shared_changes(channels: Channel, pooling: Pooling) -> tuple[Array, Array]:
         return Offers(cost[None], squares / freedom, worth, kind, pulse_worth=jnp.zeros_like(worth))
 
     size = len(is_observed) - jnp.argmax(is_observed[::-1]).astype("int32")
+    min_size = jnp.where(valid, channels.series.min_size, size).min()
     none = jnp.zeros_like(own_kinds[0, :, None])
-    steps = search(make_offers, none, channels.fit.variance, size).kinds[:, 0]
-    is_bend = jax.vmap(lambda own, flags: own.unpack(flags, False))(gaps, channels.is_visible & ~is_step).any(
-        0
-    )
-    return with_steps(steps), (steps != Kind.NONE) | _distinct(is_bend, steps != Kind.NONE, size)
+    steps = search(make_offers, none, channels.fit.variance, size, min_size).kinds[:, 0]
+    is_bend = jax.vmap(lambda own, flags: own.unpack(flags, False))(gaps, channels.is_visible & ~is_step)
+    is_shared = steps != Kind.NONE
+    return with_steps(steps), is_shared | _distinct(is_bend, channels.has_slight_changes, is_shared, size)
 
 
-def _distinct(is_bend: Array, is_step: Array, size: Array) -> Array:
-    """The first of each cluster of bends, unless a step stands for it."""
-    row = jnp.arange(len(is_bend), dtype="int32")
+def _distinct(is_bend: Array, is_curved: Array, is_step: Array, size: Array) -> Array:
+    """The first of each cluster of the channels' bends, unless a step stands for it.
+
+    The bends of a channel that curves throughout only outline its drift, so alone they are no event of the table.
+    """
+    row = jnp.arange(len(is_step), dtype="int32")
     reach = (_SAME_BEND * size).astype("int32").clip(2)
-    num_bends, num_steps = (jnp.pad(jnp.cumsum(flags, dtype="int32"), (1, 0)) for flags in (is_bend, is_step))
     low, high = (row - reach).clip(0), (row + reach + 1).clip(max=len(row))
-    return is_bend & (num_bends[row] == num_bends[low]) & (num_steps[high] == num_steps[low])
+
+    def count(marks: Array, start: Array, stop: Array) -> Array:
+        num_before = jnp.pad(jnp.cumsum(marks, dtype="int32"), (1, 0))
+        return num_before[stop] - num_before[start]
+
+    is_alone = count(is_bend.sum(0), low, high) == 1
+    is_event = (is_bend & ~(is_curved[:, None] & is_alone)).any(0)
+    return is_event & (count(is_event, low, row) == 0) & (count(is_step, low, high) == 0)

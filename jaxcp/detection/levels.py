@@ -14,6 +14,7 @@ from jaxcp.detection.stretches import (
     running_sums,
     scan,
 )
+from jaxcp.single.ar1 import inside
 
 _VISIBLE_SHARE = 0.1  # of a series' movement; on a plot, a smaller change is lost in it
 _PERSISTENT = 0.8
@@ -62,7 +63,7 @@ def visible_changes(fit: Level, time: Array, size: Array, kinds: Array, phi: Arr
     A step must stand out from the wandering. Bends are kept as far as they outline the series, by the rule of
     Douglas and Peucker (1973).
     """
-    is_inside = jnp.arange(len(kinds)) < size
+    is_inside = inside(size, kinds)
     wanders = (phi == 1) | (bends(kinds).sum() > _FEW_BENDS)
     curve = fit.level - running_sums(fit.jump)
 

@@ -10,6 +10,7 @@ from jaxcp.detection.medians import mean_where
 from jaxcp.detection.preparing import Prepared
 from jaxcp.detection.smoother import Points
 from jaxcp.detection.stretches import earlier
+from jaxcp.single.ar1 import inside
 
 _LEAST_ELAPSED = 1e-3
 _FEWEST_DEGREES = 4
@@ -84,7 +85,7 @@ def points_of(series: Prepared, noise: Noise) -> Points:
 
 def unit_of(series: Prepared) -> Array:
     """The typical sd of the noise."""
-    return jnp.exp(mean_where(jnp.log(series.sd), jnp.arange(len(series.sd)) < series.size))
+    return jnp.exp(mean_where(jnp.log(series.sd), inside(series.size, series.sd)))
 
 
 def degrees_of_freedom(series: Prepared) -> Array:

@@ -15,6 +15,7 @@ from jaxcp.detection.seasons import Periods, Seasons, fit_seasons, has_cycles
 from jaxcp.detection.spread import find_spread, roughness
 from jaxcp.detection.stretches import earlier, running_sums
 from jaxcp.detection.taming import REACH, tame
+from jaxcp.single.ar1 import inside
 
 FEWEST_POINTS = 10
 _ROUNDING_SD = 1 / 6  # of the smallest move
@@ -64,6 +65,7 @@ class Prepared(NamedTuple):
     sd: Array
     least_sd: Array  # what rounding alone would give
     heaviness: Array
+    min_size: Array
     is_outlier: Array
     is_spread_change: Array
 
@@ -74,7 +76,7 @@ def read(series: Series, periods: Periods | None) -> Readings:
     is_fill = usable.is_fill(series.values, is_given)
     is_sound = jnp.isfinite(series.values) & jnp.isfinite(series.time + series.weights) & (series.weights > 0)
     gaps = usable.without_held_values(series.values, is_given & is_sound & ~is_fill)
-    is_inside = jnp.arange(len(is_given)) < gaps.size
+    is_inside = inside(gaps.size, is_given)
     values, time, weights = gaps.pack(jnp.stack(series[:3]), 0)
     time = jnp.where(is_inside, time - time[0], 0)
     weights = jnp.where(is_inside, weights / typical_size(weights, is_inside), 1)
@@ -91,7 +93,7 @@ def read(series: Series, periods: Periods | None) -> Readings:
 def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -> Prepared:
     """Take off the seasons, measure the noise, and tame the spikes."""
     size, time, weights = readings.gaps.size, readings.time, readings.weights
-    is_inside = jnp.arange(len(time)) < size
+    is_inside = inside(size, time)
     scale, seasons = _scale_and_seasons(readings, periods, hindsight.steps)
     z = jnp.where(is_inside, scale.apply(readings.values), 0)
 
@@ -124,7 +126,7 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
 def _scale_and_seasons(readings: Readings, periods: Periods | None, steps: Array) -> tuple[Scale, Seasons]:
     """Fit the seasons as added, then as multiplied if the series is positive, and keep the likelier."""
     values, size = readings.values, readings.gaps.size
-    is_inside = jnp.arange(len(values)) < size
+    is_inside = inside(size, values)
     plain = Scale.plain(values, size)
     levels = jnp.where(is_inside, values, values[0]) + readings.offset
     may_take_logs = (

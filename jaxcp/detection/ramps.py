@@ -17,7 +17,7 @@ from jaxcp.detection.medians import mean_where
 from jaxcp.detection.noises import RANDOM_WALK, Noise, degrees_of_freedom, points_of
 from jaxcp.detection.preparing import Prepared
 from jaxcp.detection.prices import p_value_of, ramp_price
-from jaxcp.detection.search import MIN_SIZE, has_room
+from jaxcp.detection.search import has_room
 from jaxcp.detection.smoother import Kind, bends
 from jaxcp.detection.stretches import earlier, over_stretch, running_sums
 
@@ -78,10 +78,11 @@ def _clearest(moves: _Moves, kinds: Array, series: Prepared) -> _Ramp:
     most = _CAP * jnp.sqrt(mean_where(surprise**2, is_counted))
     surprise = surprise.clip(-most, most)
 
-    longest = (_LONGEST_SHARE * series.size.astype(surprise.dtype)).clip(MIN_SIZE)
-    widths = jnp.round(MIN_SIZE * (longest / MIN_SIZE) ** np.linspace(0, 1, _NUM_WIDTHS, dtype="float32"))
+    shortest = series.min_size.astype(surprise.dtype)
+    longest = jnp.maximum(_LONGEST_SHARE * series.size.astype(surprise.dtype), shortest)
+    widths = jnp.round(shortest * (longest / shortest) ** np.linspace(0, 1, _NUM_WIDTHS, dtype="float32"))
     stops = (index + widths.astype("int32")[:, None]).clip(max=len(index) - 1)
-    is_taken = ~has_room((kinds != Kind.NONE)[:, None], series.size)[:, 0]
+    is_taken = ~has_room((kinds != Kind.NONE)[:, None], series.size, series.min_size)[:, 0]
     before = earlier(running_sums(jnp.stack([elapsed * surprise, elapsed**2, is_taken], 1)))
     score, information, num_taken = jnp.unstack(take(before, stops) - before, axis=-1)
     is_free = (num_taken == 0) & ~take(is_taken, stops) & (stops > index)
@@ -94,6 +95,8 @@ def _clearest(moves: _Moves, kinds: Array, series: Prepared) -> _Ramp:
     squares = (left**2 + moves.rounding_variance).sum()
     freedom = degrees_of_freedom(series) - 1 - (kinds != Kind.NONE).sum()
     # Moves that follow each other, as on a smooth curve, add up to more by chance.
-    correlation = ((left * earlier(left)).sum() / squares - _CORRELATION_BY_CHANCE / jnp.sqrt(freedom)).clip(0)
+    correlation = ((left * earlier(left)).sum() / squares - _CORRELATION_BY_CHANCE / jnp.sqrt(freedom)).clip(
+        0
+    )
     inflation = (1 + correlation) / (1 - correlation)
     return _Ramp(start, stop, freedom * jnp.log1p(gain.max() / squares / inflation))

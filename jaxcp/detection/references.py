@@ -11,9 +11,7 @@ from jaxcp.detection.smoother import Kind, is_change
 from jaxcp.detection.spread import find_spread
 
 FEWEST_BEFORE = 5  # points before a shift; a shorter reference takes in the first recent ones
-_LOCATION_DROP = (
-    6.0  # in -2 log likelihood; a change could as well be at a time that fits this nearly as well
-)
+_LOCATION_DROP = 6.0  # in -2 log likelihood; a time that fits within this could be the change's
 
 
 class Reference(NamedTuple):

@@ -8,6 +8,7 @@ from jax import Array
 from jaxcp import scales
 from jaxcp.detection.medians import mean_where, typical_size
 from jaxcp.detection.stretches import earlier
+from jaxcp.single.ar1 import inside
 
 LOG_EVIDENCE = 8.0  # in -2 log likelihood; with less, the series is left as it is
 _FARTHEST = 1e9  # in typical moves
@@ -25,7 +26,7 @@ class Scale(NamedTuple):
     @classmethod
     def plain(cls, values: Array, size: Array) -> "Scale":
         """The level and the unit are robust, so that no spike, however large, costs digits."""
-        has_moved = (jnp.arange(len(values)) < size).at[0].set(False)
+        has_moved = inside(size, values).at[0].set(False)
         centre = scales.nearest_medians(values, size)[0]
         return cls(centre, typical_size(values - earlier(values), has_moved), jnp.zeros_like(centre))
 
@@ -51,7 +52,7 @@ class Scale(NamedTuple):
 
     def deviance(self, adjusted: Array, season: Array, size: Array) -> Array:
         """How unlikely the moves are if they are of one size on this scale, as in Box and Cox (1964)."""
-        has_moved = (jnp.arange(len(adjusted)) < size).at[0].set(False)
+        has_moved = inside(size, adjusted).at[0].set(False)
         moves = jnp.where(has_moved, abs(adjusted - earlier(adjusted)), 0)
         moves = jnp.minimum(moves, _MOST_MOVE * scales.nearest_medians(moves, size))
         # A mean of two points goes with the move between them, where a median would ignore skewed noise.

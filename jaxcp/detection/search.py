@@ -10,10 +10,10 @@ from typing import NamedTuple
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.base.arrays import take
 from jaxcp.detection.smoother import Kind, is_change
 from jaxcp.detection.stretches import best_of_each, earlier, later, running_sums
 
-MIN_SIZE = 3  # points in a segment
 _FINEST_GRID = 12
 _GRID_GROWTH = 2.3  # not a whole number, so that the grids share no points
 _OPENING_MOVES = 2
@@ -53,9 +53,10 @@ def search(
     kinds: Array,
     variance: Array,
     size: Array,
+    min_size: Array,
     caution: float = 1,
 ) -> Found:
-    """Improve `kinds[n, fits]`, of which `size` times are in use.
+    """Improve `kinds[n, fits]`, of which `size` times are in use, with `min_size` in each segment.
 
     `make_offers` takes the changes that are held and the last whole fit's variance, which starts as `variance`.
     On a grid it gets `caution` times that, and later moves drop what was offered too boldly.
@@ -76,7 +77,7 @@ def search(
         with_grid = jnp.where(is_on_grid, Kind.STEP, held)
 
         offers = make_offers(with_grid, progress.variance * jnp.where(is_seeded, caution, 1))
-        added = _additions(offers, held, with_grid, size)
+        added = _additions(offers, held, with_grid, size, min_size)
 
         fall = jnp.where(is_whole, progress.best.cost - offers.cost, 0)
         best = Found(
@@ -102,10 +103,10 @@ def search(
     return lax.while_loop(goes_on, move, start).best
 
 
-def _additions(offers: Offers, held: Array, with_grid: Array, size: Array) -> Array:
+def _additions(offers: Offers, held: Array, with_grid: Array, size: Array, min_size: Array) -> Array:
     """The best offer between each two that are held."""
-    is_free = has_room(held != Kind.NONE, size)
-    worth = jnp.where(has_room(jnp.zeros_like(is_free), size), offers.worth, 0)
+    is_free = has_room(held != Kind.NONE, size, min_size)
+    worth = jnp.where(is_inner(len(held), size, min_size), offers.worth, 0)
     # What only leans on a peak that has no room is a sign that a held change must move.
     is_peak = (worth >= earlier(worth)) & (worth >= later(worth))
     worth = jnp.where(is_peak & is_free, worth, 0)
@@ -116,10 +117,16 @@ def _additions(offers: Offers, held: Array, with_grid: Array, size: Array) -> Ar
     return jnp.where(is_added, jnp.where(worth > pulse_worth, offers.kind, Kind.PULSE), Kind.NONE)
 
 
-def has_room(is_taken: Array, size: Array) -> Array:
+def is_inner(n: int, size: Array, min_size: Array) -> Array:
+    """`[n, 1]`: where one change alone would leave no segment too short."""
+    time = jnp.arange(n, dtype="int32")[:, None]
+    return (time >= min_size) & (time <= size - min_size)
+
+
+def has_room(is_taken: Array, size: Array, min_size: Array) -> Array:
     """Where a further change would leave no segment too short."""
-    time = jnp.arange(len(is_taken), dtype="int32")[:, None]
-    is_near = is_taken
-    for distance in range(1, MIN_SIZE):
-        is_near |= earlier(is_taken, distance) | later(is_taken, distance)
-    return ~is_near & (time >= MIN_SIZE) & (time <= size - MIN_SIZE)
+    n = len(is_taken)
+    num_before = jnp.pad(running_sums(is_taken.astype("int32")), ((1, 0), (0, 0)))
+    time = jnp.arange(n, dtype="int32")
+    first, stop = (time - min_size + 1).clip(0), (time + min_size).clip(max=n)
+    return (take(num_before, first) == take(num_before, stop)) & is_inner(n, size, min_size)

@@ -11,6 +11,7 @@ from jax import Array, lax
 from jaxcp.base.arrays import take
 from jaxcp.detection.medians import mean_where, typical_size
 from jaxcp.detection.stretches import earlier, moving_means, running_sums
+from jaxcp.single.ar1 import inside
 
 MOST_PERIODS = 3
 FEWEST_CYCLES = 2  # of a period that is given, or likely
@@ -28,10 +29,8 @@ _PRICE_OF_A_PHASE = 3  # in -2 log likelihood
 _POINTS_AN_EVOLVING_PARAMETER = 5
 _REFITS = 3
 _NYQUIST = 1 / 2  # the highest frequency that points at the usual step can show
-_SHORTEST_SOUGHT, _FEWEST_CYCLES_IN_ROOM = (
-    2,
-    4,
-)  # whole periods are tried up to the array's length over the second
+_SHORTEST_SOUGHT = 2
+_FEWEST_CYCLES_IN_ROOM = 4  # whole periods are tried up to the array's length over this
 _SPARSE = 1 / 2  # the share of usual steps that have a point
 _HALF_STEP = 1 / 2  # times that are closer than this fall on the same point
 _MEAN_SQUARED_AGE = 1 / 3  # of ages spread evenly from -1 to 1
@@ -67,7 +66,7 @@ def has_cycles(period: Array, time: Array) -> Array:
 
 def fit_seasons(z: Array, time: Array, size: Array, periods: Periods) -> Seasons:
     """One period after another, each from what the earlier ones leave."""
-    is_inside = jnp.arange(len(z)) < size
+    is_inside = inside(size, z)
 
     def add_next(state: tuple[Array, Array, Seasons]) -> tuple[Array, Array, Seasons]:
         count, _, seasons = state

@@ -71,6 +71,7 @@ def shifts_of(series: Prepared, values: Array, reference: Reference, resolution:
     fit = smooth_back(own_points, own)
     information, surprise, precision = fit.step_information[:, 0], own.surprise[:, 0], own.precision[:, 0]
     size, in_sds = fit.step_score[:, 0] / information, jnp.sqrt(precision) / sds[best]
+    # The fit makes light of an outsize shock, which is just what tells of the tails.
     usual_in_sds = jnp.where(reference.kinds == Kind.PULSE, earlier(in_sds), in_sds)
     sample = Sample(
         values=(surprise + (series.adjusted - values) / unit) * usual_in_sds,
@@ -79,11 +80,14 @@ def shifts_of(series: Prepared, values: Array, reference: Reference, resolution:
     )
 
     side = jnp.sign(size)
-    lasting = _lasting(points, filtered, past, _CAP * sds + least_move, side, capped_shape(sample, side, _CAP))
+    lasting = _lasting(
+        points, filtered, past, _CAP * sds + least_move, side, capped_shape(sample, side, _CAP)
+    )
     num_starts = is_recent.sum(dtype=values.dtype) ** _STARTS_POWER
-    # A jump counts as far as the series has stayed there. In a drift any jump stays, so each start is a test.
+    # All the points before a jump show how far the noise goes.
     likeliest = jnp.where(is_recent, fit.step_gain[:, 0], -1).argmax()
     sample = sample._replace(is_counted=sample.is_counted | (is_recent & (index < likeliest)))
+    # A jump counts as far as the series has stayed there. In a drift any jump stays, so each start is a test.
     sudden = far_tail(surprise.clip(size.clip(max=0), size.clip(0)) * in_sds, sample)
     num_jumps = jnp.where(is_recent, (precision / information).clip(max=1) ** _JUMPS_INDEX, 0).sum().clip(1)
     chance = jnp.minimum(_LASTING_FACTOR * num_starts * lasting, _JUMP_FACTOR * num_jumps * sudden)
@@ -129,9 +133,7 @@ def _past(
     return _Past(squares / freedom, freedom, jax.nn.softmax(-cost / 2, 1))
 
 
-def _lasting(
-    points: Points, filtered: Filtered, past: _Past, cap: Array, side: Array, shape: Shape
-) -> Array:
+def _lasting(points: Points, filtered: Filtered, past: _Past, cap: Array, side: Array, shape: Shape) -> Array:
     """The chance of so large a sum of capped surprises, at one start and on one side."""
     most = cap * lax.rsqrt(jnp.where(filtered.precision > 0, filtered.precision, 1))
     fit = smooth_back(points, filtered._replace(surprise=filtered.surprise.clip(-most, most)))

@@ -19,9 +19,8 @@ _LOG_PEAKS = np.array(
 )
 _SCALE_ROUNDS = 6
 _OUTLIER = 5.0  # in sds
-_OUTLIERS_INDEX = (
-    4  # a further outlier is r times as far as a known one with a chance of r to minus this power
-)
+# A further outlier is r times as far as a known one with a chance of r to minus this power.
+_OUTLIERS_INDEX = 4
 _SLIGHT = 0.03  # below this, the series of the Poisson deviance is exact enough, and its formula loses digits
 _ROUNDING_SCALE = 0.3  # of the resolution; the sd of rounding to it
 _MOMENT_BY_CHANCE = 1.5  # over the root of the sample's size

@@ -10,7 +10,7 @@ from jax import Array
 from jaxcp import scales
 from jaxcp.base.arrays import take
 from jaxcp.detection.medians import mean_where, window_medians, window_middles
-from jaxcp.detection.stretches import earlier, later
+from jaxcp.detection.stretches import earlier
 
 REACH = 2.5  # in noise sds
 _OUTLIER_REACHES = 2
@@ -34,6 +34,7 @@ class Tamed(NamedTuple):
     calm: Array
     is_outlier: Array
     heaviness: Array  # the skewness of the noise that is left, or its heavy tails on that scale, beyond doubt
+    min_size: Array  # of a segment; fewer points could be a chance cluster of outliers
 
 
 def tame(z: Array, reach: Array, size: Array) -> Tamed:
@@ -43,16 +44,15 @@ def tame(z: Array, reach: Array, size: Array) -> Tamed:
     """
     index = jnp.arange(len(z), dtype="int32")
     is_inside = index < size
-    moves = jnp.where(index > 0, z - earlier(z), later(z) - z)
-    steepness = abs(scales.nearest_medians(moves, size))
 
     def deviation(medians: Array, half_width: Array | int) -> tuple[Array, Array]:
         away = jnp.where(is_inside, z - medians, 0)
         # Neither the end of a steep stretch nor a shock that dies away is a spike.
-        from_middle = abs(index - window_middles(len(z), size, half_width))
+        mirrored = 2 * window_middles(len(z), size, half_width) - index
+        rise_to_end = abs(medians - take(medians, mirrored.clip(0, size - 1)))
         before, soon, after = (take(medians, (index + offset).clip(0, size - 1)) for offset in _ECHO_OFFSETS)
         echo = jnp.minimum(jnp.sign(away) * (soon - before), jnp.sign(away) * (soon - after))
-        return away, reach + steepness * from_middle + _ECHO * (echo - reach / _ECHO).clip(0)
+        return away, reach + rise_to_end + _ECHO * (echo - reach / _ECHO).clip(0)
 
     away, allowed = deviation(scales.nearest_medians(z, size), _NARROWEST)
     is_far = abs(away) > _OUTLIER_REACHES * allowed
@@ -65,7 +65,7 @@ def tame(z: Array, reach: Array, size: Array) -> Tamed:
     skewness = _skewness((calm - medians) / reach, is_inside) - _SKEWNESS_BY_CHANCE / jnp.sqrt(size)
     tails = _tail_weight((calm - earlier(calm)) / reach, is_inside.at[0].set(False)) - _TAILS_OF_STEPS / size
     heaviness = jnp.maximum(skewness, _SKEWNESS_OF_TAILS * tails).clip(0)
-    return Tamed(calm, abs(away) > _OUTLIER_REACHES * allowed, heaviness)
+    return Tamed(calm, abs(away) > _OUTLIER_REACHES * allowed, heaviness, min_size=half_width + 1)
 
 
 def _half_width_for(outlier_rate: Array, size: Array) -> Array:

@@ -59,6 +59,18 @@ def test_false_alarms(n):
             )
 
 
+@pytest.mark.slow
+def test_a_short_dip_is_no_surer_than_as_many_outliers():
+    rng, dip = np.random.default_rng(0), 20 * (abs(np.arange(200) - 100) <= 1)
+    assert np.median(find_all(rng.standard_t(3, (20, 200)) - dip).p_value) > 1e-3
+    assert (find_all(rng.normal(size=(20, 200)) - dip).verdict == jaxcp.Verdict.CHANGE).all()
+
+
+def test_detect_refuses_a_period_that_does_not_fit_twice():
+    with pytest.raises(ValueError, match="12 points do not fit twice into 20"):
+        jaxcp.detect(np.random.default_rng(0).normal(size=20), period=12)
+
+
 def test_adjusted_p_values():
     p = np.random.default_rng(0).random((3, 9)) ** 4
     holm = [[min(1, max((row >= q).sum() * q for q in row if q <= own)) for own in row] for row in p]
@@ -76,6 +88,8 @@ def test_adjusted_p_values():
     ("options", "message"),
     [
         ({"period": 1}, "period must be at least 2"),
+        ({"period": [4, 11]}, "11 points do not fit twice into 20"),
+        ({"period": 11, "time": 3600 * np.arange(20)}, "at least twice"),
         ({"period": "weekly"}, "period"),
         ({"time": np.arange(20)[::-1]}, "time must not decrease"),
         ({"time": np.arange(19)}, "one value for each point"),

@@ -78,7 +78,7 @@ def choose(series: Prepared, alpha: Array, is_independent: bool) -> Choice:
 
 
 def _most_gain(series: Prepared, kinds: Array) -> Array:
-    """However far out a few points lie, they may be outliers. This is what each fit's would cost as such."""
+    """However far out a few points lie, they may be outliers. This is what they would cost as such, in each fit."""
     size, starts = series.size, is_change(kinds)
     is_inside = jnp.zeros_like(kinds) + (jnp.arange(len(kinds)) < size)[:, None]
     outside_longest = size - running(jnp.add, is_inside, starts).max(0)

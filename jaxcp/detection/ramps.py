@@ -1,14 +1,13 @@
 """Find ramps in a packed series: swift moves that take several points, such as a crash in a wandering price.
 
 No one point of a ramp is a jump, and neither of its bends pays without the other, so the search misses it. It is
-a stretch in which the moves have another mean, as in the scan of Levin and Kline (1985). The moves are taken to be
+a stretch in which the moves have another mean, which is sought at many widths. The moves are taken to be
 those of a random walk, which is cautious for any noise that returns. Simulation chose the constants.
 """
 
 from typing import NamedTuple
 
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 
 from jaxcp.base.arrays import take
@@ -78,25 +77,29 @@ def _clearest(moves: _Moves, kinds: Array, series: Prepared) -> _Ramp:
     most = _CAP * jnp.sqrt(mean_where(surprise**2, is_counted))
     surprise = surprise.clip(-most, most)
 
-    shortest = series.min_size.astype(surprise.dtype)
-    longest = jnp.maximum(_LONGEST_SHARE * series.size.astype(surprise.dtype), shortest)
-    widths = jnp.round(shortest * (longest / shortest) ** np.linspace(0, 1, _NUM_WIDTHS, dtype="float32"))
-    stops = (index + widths.astype("int32")[:, None]).clip(max=len(index) - 1)
+    stops = (index + _widths(series)[:, None]).clip(max=len(index) - 1)
     is_taken = ~has_room((kinds != Kind.NONE)[:, None], series.size, series.min_size)[:, 0]
     before = earlier(running_sums(jnp.stack([elapsed * surprise, elapsed**2, is_taken], 1)))
     score, information, num_taken = jnp.unstack(take(before, stops) - before, axis=-1)
-    is_free = (num_taken == 0) & ~take(is_taken, stops) & (stops > index)
+    is_free = (num_taken == 0) & ~take(is_taken, stops)
     gain = jnp.where(is_free, score**2 / information / (1 - information / whole_information), 0)
     width, start = jnp.unravel_index(gain.argmax(), gain.shape)
     stop = stops[width, start]
 
-    is_in_ramp = (index >= start) & (index < stop)
-    left = surprise - jnp.where(is_in_ramp, elapsed * (score / information)[width, start], 0)
+    slope = (score / information)[width, start]
+    left = surprise - jnp.where((index >= start) & (index < stop), elapsed * slope, 0)
     squares = (left**2 + moves.rounding_variance).sum()
     freedom = degrees_of_freedom(series) - 1 - (kinds != Kind.NONE).sum()
     # Moves that follow each other, as on a smooth curve, add up to more by chance.
-    correlation = ((left * earlier(left)).sum() / squares - _CORRELATION_BY_CHANCE / jnp.sqrt(freedom)).clip(
-        0
-    )
+    correlation = (left * earlier(left)).sum() / squares
+    correlation = (correlation - _CORRELATION_BY_CHANCE / jnp.sqrt(freedom)).clip(0)
     inflation = (1 + correlation) / (1 - correlation)
     return _Ramp(start, stop, freedom * jnp.log1p(gain.max() / squares / inflation))
+
+
+def _widths(series: Prepared) -> Array:
+    """In points, growing by equal ratios."""
+    shortest = series.min_size.astype(series.calm.dtype)
+    ratio = (_LONGEST_SHARE * series.size / shortest).clip(1)
+    powers = jnp.linspace(0, 1, _NUM_WIDTHS, dtype=shortest.dtype)
+    return jnp.round(shortest * ratio**powers).astype("int32")

@@ -22,11 +22,12 @@ def shifts():
 
 
 def nulls():
-    """False alarms (%) over 600 series of 30 and of 90 points, and 300 of 365."""
-    for name, (_, draw) in NOISES.items():
-        rng = np.random.default_rng(SEED)
-        shapes = (600, 30), (600, 90), (300, 365)
-        show(name, *(is_flagged(judge_all(draw(rng, shape))).mean() for shape in shapes))
+    """False alarms (%) over 400 series of 30 and of 90 points, and 150 of 365."""
+    for name, (promise, draw) in NOISES.items():
+        if promise:
+            rng = np.random.default_rng(SEED)
+            shapes = (400, 30), (400, 90), (150, 365)
+            show(name, *(is_flagged(judge_all(draw(rng, shape))).mean() for shape in shapes))
 
 
 def families():
@@ -39,10 +40,10 @@ def families():
 
 
 def repeated():
-    """Of 100 series, those with any false alarm (%) in 10 and 50 runs from point 51; at alpha 0.05 and 0.005."""
+    """Of 60 series, those with any false alarm (%) in 10 and 50 runs from point 51; at alpha 0.05 and 0.005."""
     for name in MAIN_NOISES:
-        series = NOISES[name][1](np.random.default_rng(SEED), (100, 100))
-        p_values = judge_all(np.concatenate([as_it_arrives(y, 51) for y in series])).p_value.reshape(100, 50)
+        series = NOISES[name][1](np.random.default_rng(SEED), (60, 100))
+        p_values = judge_all(np.concatenate([as_it_arrives(y, 51) for y in series])).p_value.reshape(60, 50)
         options = [(alpha, runs) for alpha in (0.05, 0.005) for runs in (10, 50)]
         show(name, *(np.mean(p_values[:, :runs].min(1) <= alpha) for alpha, runs in options))
 

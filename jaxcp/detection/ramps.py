@@ -1,8 +1,8 @@
 """Find ramps in a packed series: swift moves that take several points, such as a crash in a wandering price.
 
 No one point of a ramp is a jump, and neither of its bends pays without the other, so the search misses it. It is
-a stretch in which the moves have another mean, which is sought at many widths. The moves are taken to be
-those of a random walk, which is cautious for any noise that returns. Simulation chose the constants.
+a stretch in which the moves have another mean. They are taken to be those of a random walk, which is cautious for
+any noise that returns. Simulation chose the constants.
 """
 
 from typing import NamedTuple

@@ -5,6 +5,7 @@ a stretch in which the moves have another mean. They are taken to be those of a 
 any noise that returns. Simulation chose the constants.
 """
 
+import math
 from typing import NamedTuple
 
 import jax.numpy as jnp
@@ -59,7 +60,9 @@ def with_ramps(series: Prepared, choice: Choice, alpha: Array) -> Choice:
 
 
 def _moves_of(series: Prepared) -> _Moves:
-    points = points_of(series, Noise(*jnp.asarray(RANDOM_WALK, series.calm.dtype)[:, None]))
+    # A move carries the noise of both its ends, whose weights may differ widely.
+    sd = jnp.hypot(series.sd, earlier(series.sd)) / math.sqrt(2)
+    points = points_of(series._replace(sd=sd), Noise(*jnp.asarray(RANDOM_WALK, series.calm.dtype)[:, None]))
     in_sds = jnp.where(points.is_observed, lax.rsqrt(points.shock_variance), 0).at[0].set(0)
     fields = points.value - earlier(points.value), points.elapsed, points.rounding_variance * in_sds
     return _Moves(*((field * in_sds)[:, 0] for field in fields))

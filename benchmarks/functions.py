@@ -27,6 +27,7 @@ FUNCTIONS = {
     "bootstrap_test, B = 255": (partial(jaxcp.bootstrap_test, KEY, num_resamples=255), HEAVY),
     "change_test": (partial(jaxcp.change_test, KEY), HEAVY),
     "find_changes": (partial(jaxcp.find_changes, KEY, period="auto"), HEAVY),
+    "recent_change": (jaxcp.recent_change, HEAVY),
     "segment": (partial(jaxcp.segment, penalty=20.0), LINEAR),
     "segment_path, to 10": (jaxcp.segment_path, (256, 200, 10**5)),
     "segment, 3 changes": (partial(jaxcp.segment, num_changes=3), (256, 200, 10**5)),

@@ -20,6 +20,8 @@ from .detection.change_test import change_test as change_test
 from .detection.deciding import Changes as Changes
 from .detection.deciding import Verdict as Verdict
 from .detection.find_changes import find_changes as find_changes
+from .detection.monitoring import RecentChange as RecentChange
+from .detection.recent_change import recent_change as recent_change
 from .facade.detection.detect import detect as detect
 from .facade.detection.report import DetectReport as DetectReport
 from .facade.detection.screen import ScreenReport as ScreenReport

@@ -69,6 +69,19 @@ def decided(y, **options):
     return Decided(*(getattr(found, name) for name in Decided._fields))
 
 
+class Judged(NamedTuple):
+    p_value: object
+    valid: object
+    location: object
+    size: object
+    sd: object
+
+
+def judged(y, **options):
+    found = jaxcp.recent_change(y, period=None, **options)
+    return Judged(*(getattr(found, name) for name in Judged._fields))
+
+
 def streamed(make, x, **options):
     return online.run(make(**options), x)[1]
 
@@ -95,6 +108,7 @@ CASES = {
     "bootstrap_test": Case(partial(jaxcp.bootstrap_test, KEY, num_resamples=19), ALPHA, random=RESAMPLED),
     "change_test": Case(gate, ALPHA, random=RESAMPLED),
     "find_changes": Case(decided, ALPHA, {"size": 1, "sd": 1}, counts_time=True),
+    "recent_change": Case(judged, ("recent", 5, 9, 0), {"size": 1, "sd": 1}, counts_time=True),
     "segment": Case(partial(jaxcp.segment, num_changes=2), (), {"cost": 2}, "cost", needs_spread=False),
     "segment penalty": Case(
         partial(jaxcp.segment, penalty=9.1), PENALTY, {"cost": 2}, "cost", needs_spread=False

@@ -10,6 +10,7 @@ from jaxcp.detection.medians import mean_where
 from jaxcp.detection.preparing import Prepared
 from jaxcp.detection.smoother import Points
 from jaxcp.detection.stretches import earlier
+from jaxcp.single.ar1 import inside
 
 _LEAST_ELAPSED = 1e-3
 _FEWEST_DEGREES = 4
@@ -22,8 +23,9 @@ _UNDER_WHITE_NOISE = [
     (0.85, 0.2, 0.6, 1.0),
     (0.85, 0.05, 0.9, 3.0),
 ]
+RANDOM_WALK = 1.0, 1.0, 0.0, 0.0
 _DRIFTS = [
-    (1.0, 1.0, 0.0, 0.0),
+    RANDOM_WALK,
     (1.0, 0.4, 0.4, 1.0),
     (1.0, 0.1, 0.7, 3.0),
     (1.0, 0.015, 0.9, 7.0),
@@ -83,7 +85,7 @@ def points_of(series: Prepared, noise: Noise) -> Points:
 
 def unit_of(series: Prepared) -> Array:
     """The typical sd of the noise."""
-    return jnp.exp(mean_where(jnp.log(series.sd), jnp.arange(len(series.sd)) < series.size))
+    return jnp.exp(mean_where(jnp.log(series.sd), inside(series.size, series.sd)))
 
 
 def degrees_of_freedom(series: Prepared) -> Array:

@@ -11,10 +11,11 @@ from jaxcp.base.gaps import Gaps
 from jaxcp.detection import usable
 from jaxcp.detection.medians import mean_where, typical_size
 from jaxcp.detection.scaling import LOG_EVIDENCE, Scale
-from jaxcp.detection.seasons import Periods, Seasons, fit_seasons
+from jaxcp.detection.seasons import Periods, Seasons, fit_seasons, has_cycles
 from jaxcp.detection.spread import find_spread, roughness
 from jaxcp.detection.stretches import earlier, running_sums
 from jaxcp.detection.taming import REACH, tame
+from jaxcp.single.ar1 import inside
 
 FEWEST_POINTS = 10
 _ROUNDING_SD = 1 / 6  # of the smallest move
@@ -60,20 +61,22 @@ class Prepared(NamedTuple):
     seasons: Seasons
     adjusted: Array  # less its seasons
     calm: Array  # with spikes pulled in too
+    roughness: Array
     sd: Array
     least_sd: Array  # what rounding alone would give
     heaviness: Array
+    min_size: Array
     is_outlier: Array
     is_spread_change: Array
 
 
-def read(series: Series) -> Readings:
-    """A series needs ten readings that are not all alike, and no infinity."""
+def read(series: Series, periods: Periods | None) -> Readings:
+    """A series needs ten readings that are not all alike, two cycles of any given period, and no infinity."""
     is_given = (series.values == series.values) & (series.weights != 0)
     is_fill = usable.is_fill(series.values, is_given)
     is_sound = jnp.isfinite(series.values) & jnp.isfinite(series.time + series.weights) & (series.weights > 0)
     gaps = usable.without_held_values(series.values, is_given & is_sound & ~is_fill)
-    is_inside = jnp.arange(len(is_given)) < gaps.size
+    is_inside = inside(gaps.size, is_given)
     values, time, weights = gaps.pack(jnp.stack(series[:3]), 0)
     time = jnp.where(is_inside, time - time[0], 0)
     weights = jnp.where(is_inside, weights / typical_size(weights, is_inside), 1)
@@ -82,13 +85,15 @@ def read(series: Series) -> Readings:
     varies = scales.exceeds_round_off(jnp.where(has_moved, abs(values - earlier(values)), 0).max(), values[0])
     is_in_order = ~(has_moved & (time < earlier(time))).any() & (time.max() > 0)
     valid = (is_sound | ~is_given).all() & is_in_order & varies & (gaps.size >= FEWEST_POINTS)
+    if periods is not None and periods.given is not None:
+        valid &= has_cycles(periods.given.max(), time)
     return Readings(gaps, values, time, weights, series.offset, is_fill, valid)
 
 
 def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -> Prepared:
     """Take off the seasons, measure the noise, and tame the spikes."""
     size, time, weights = readings.gaps.size, readings.time, readings.weights
-    is_inside = jnp.arange(len(time)) < size
+    is_inside = inside(size, time)
     scale, seasons = _scale_and_seasons(readings, periods, hindsight.steps)
     z = jnp.where(is_inside, scale.apply(readings.values), 0)
 
@@ -99,7 +104,8 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
     least_sd = jnp.maximum(_ROUNDING_SD * resolution, round_off)
 
     adjusted = z - seasons.values
-    spread = find_spread(roughness(adjusted, time, weights, size, resolution), size, least_sd)
+    sizes = roughness(adjusted, time, weights, size, resolution)
+    spread = find_spread(sizes, size, least_sd)
     sd = jnp.maximum(spread.sd / jnp.sqrt(weights), least_sd)
     tamed = tame(adjusted, jnp.maximum(REACH * sd, resolution), size)
     return Prepared(
@@ -109,6 +115,7 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
         scale=scale,
         seasons=seasons,
         adjusted=adjusted,
+        roughness=sizes,
         sd=sd,
         least_sd=least_sd,
         is_spread_change=spread.is_change,
@@ -119,7 +126,7 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
 def _scale_and_seasons(readings: Readings, periods: Periods | None, steps: Array) -> tuple[Scale, Seasons]:
     """Fit the seasons as added, then as multiplied if the series is positive, and keep the likelier."""
     values, size = readings.values, readings.gaps.size
-    is_inside = jnp.arange(len(values)) < size
+    is_inside = inside(size, values)
     plain = Scale.plain(values, size)
     levels = jnp.where(is_inside, values, values[0]) + readings.offset
     may_take_logs = (

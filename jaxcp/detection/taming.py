@@ -10,7 +10,7 @@ from jax import Array
 from jaxcp import scales
 from jaxcp.base.arrays import take
 from jaxcp.detection.medians import mean_where, window_medians, window_middles
-from jaxcp.detection.stretches import earlier, later
+from jaxcp.detection.stretches import earlier
 
 REACH = 2.5  # in noise sds
 _OUTLIER_REACHES = 2
@@ -22,6 +22,9 @@ _ECHO = 3  # how far a shock may stand above the median just after it
 _MOST_MOVE = 3.5  # times the mean move
 _TAILS_OF_STEPS = 4  # over the length; what a real step adds to the weight of the tails
 _SKEWNESS_OF_TAILS = 10
+_MOST_TAIL_WEIGHT = 1 / 2
+_GAUSSIAN_RATIO = math.pi / 2  # of the mean square to the squared mean size
+_NO_NOISE = 1e-3  # in reaches; the least that a moment of the noise is taken to be
 _SKEWNESS_BY_CHANCE = 4  # over the root of the length
 
 
@@ -31,6 +34,7 @@ class Tamed(NamedTuple):
     calm: Array
     is_outlier: Array
     heaviness: Array  # the skewness of the noise that is left, or its heavy tails on that scale, beyond doubt
+    min_size: Array  # of a segment; fewer points could be a chance cluster of outliers
 
 
 def tame(z: Array, reach: Array, size: Array) -> Tamed:
@@ -40,16 +44,15 @@ def tame(z: Array, reach: Array, size: Array) -> Tamed:
     """
     index = jnp.arange(len(z), dtype="int32")
     is_inside = index < size
-    moves = jnp.where(index > 0, z - earlier(z), later(z) - z)
-    steepness = abs(scales.nearest_medians(moves, size))
 
     def deviation(medians: Array, half_width: Array | int) -> tuple[Array, Array]:
         away = jnp.where(is_inside, z - medians, 0)
         # Neither the end of a steep stretch nor a shock that dies away is a spike.
-        from_middle = abs(index - window_middles(len(z), size, half_width))
+        mirrored = 2 * window_middles(len(z), size, half_width) - index
+        rise_to_end = abs(medians - take(medians, mirrored.clip(0, size - 1)))
         before, soon, after = (take(medians, (index + offset).clip(0, size - 1)) for offset in _ECHO_OFFSETS)
         echo = jnp.minimum(jnp.sign(away) * (soon - before), jnp.sign(away) * (soon - after))
-        return away, reach + steepness * from_middle + _ECHO * (echo - reach / _ECHO).clip(0)
+        return away, reach + rise_to_end + _ECHO * (echo - reach / _ECHO).clip(0)
 
     away, allowed = deviation(scales.nearest_medians(z, size), _NARROWEST)
     is_far = abs(away) > _OUTLIER_REACHES * allowed
@@ -62,7 +65,7 @@ def tame(z: Array, reach: Array, size: Array) -> Tamed:
     skewness = _skewness((calm - medians) / reach, is_inside) - _SKEWNESS_BY_CHANCE / jnp.sqrt(size)
     tails = _tail_weight((calm - earlier(calm)) / reach, is_inside.at[0].set(False)) - _TAILS_OF_STEPS / size
     heaviness = jnp.maximum(skewness, _SKEWNESS_OF_TAILS * tails).clip(0)
-    return Tamed(calm, abs(away) > _OUTLIER_REACHES * allowed, heaviness)
+    return Tamed(calm, abs(away) > _OUTLIER_REACHES * allowed, heaviness, min_size=half_width + 1)
 
 
 def _half_width_for(outlier_rate: Array, size: Array) -> Array:
@@ -74,11 +77,11 @@ def _half_width_for(outlier_rate: Array, size: Array) -> Array:
 
 def _skewness(noise: Array, is_inside: Array) -> Array:
     noise = noise - mean_where(noise, is_inside)
-    return abs(mean_where(noise**3, is_inside)) / mean_where(noise**2, is_inside).clip(1e-3) ** (3 / 2)
+    return abs(mean_where(noise**3, is_inside)) / mean_where(noise**2, is_inside).clip(_NO_NOISE) ** (3 / 2)
 
 
 def _tail_weight(moves: Array, has_moved: Array) -> Array:
     """By how much the mean square exceeds that of Gaussian moves of the same mean size."""
     sizes = jnp.minimum(abs(moves), _MOST_MOVE * mean_where(abs(moves), has_moved))
-    ratio = mean_where(sizes**2, has_moved) / mean_where(sizes, has_moved).clip(1e-3) ** 2
-    return (ratio / (math.pi / 2) - 1).clip(max=1 / 2)
+    ratio = mean_where(sizes**2, has_moved) / mean_where(sizes, has_moved).clip(_NO_NOISE) ** 2
+    return (ratio / _GAUSSIAN_RATIO - 1).clip(max=_MOST_TAIL_WEIGHT)

@@ -9,14 +9,13 @@ import pandas as pd
 import pytest
 
 from jaxcp.cli import main
-from jaxcp.cli.reading import sources
+from jaxcp.cli.reading import layout, sources
 from jaxcp.cli.reading.options import ReadOptions
-from jaxcp.cli.reading.series import Selection, read_series
+from jaxcp.cli.reading.table import Selection, read_series
 from tests.helpers import run_command, steps
 
 DAYS = [datetime.date(2024, 1, 1) + datetime.timedelta(day) for day in range(60)]
 VALUES = np.round(steps(0, [35, 25], [1200, 1206]), 2)
-EVERYTHING = Selection([], [], None, None, None)
 
 
 def written(separator=",", date="{:%Y-%m-%d}", number="{}", header=("day", "level"), order=1):
@@ -62,8 +61,9 @@ def jaxcp(capsys, monkeypatch):
 
 
 def assert_reads_clean(path):
-    table, time = read_series(str(path), ReadOptions(), EVERYTHING)
-    assert (time, table["day"].to_list(), table["level"].to_list()) == ("day", DAYS, VALUES.tolist())
+    table = read_series([str(path)], ReadOptions(), Selection())
+    assert (table.time_names, table.columns["level"].tolist()) == (["day"], VALUES.tolist())
+    assert [table.label(row) for row in range(60)] == DAYS
 
 
 @pytest.mark.parametrize("form", SAVED_FORMS)
@@ -127,6 +127,7 @@ def test_names_stay_text(jaxcp, tmp_path, command):
 @pytest.mark.parametrize("how", ["last", "mean", "max"])
 def test_reducing_across_blocks(tmp_path, monkeypatch, how):
     monkeypatch.setattr(sources, "_BLOCK_CHARACTERS", 900)
+    monkeypatch.setattr(layout, "SAMPLE_LINES", 20)
     rng = np.random.default_rng(0)
     table = pd.DataFrame(
         {
@@ -138,8 +139,10 @@ def test_reducing_across_blocks(tmp_path, monkeypatch, how):
     table.loc[rng.random(204) < 0.5, "x"] = np.nan
     table.to_csv(tmp_path / "a.csv", index=False)
     for time, batch in ((None, "lot"), ("hour", None)):
-        reduced, _ = read_series(str(tmp_path / "a.csv"), ReadOptions(), Selection([], [], time, how, batch))
-        np.testing.assert_allclose(reduced["x"], table.groupby("lot").x.agg(how))
+        chosen = Selection(time=time, reduce=how, batch=batch)
+        reduced = read_series([str(tmp_path / "a.csv")], ReadOptions(), chosen)
+        np.testing.assert_allclose(reduced.columns["x"], table.groupby("lot").x.agg(how))
+        assert "204 rows formed 12 batches" in reduced.opening()[0]
 
 
 @pytest.mark.slow

@@ -10,6 +10,7 @@ _FLOAT32_ROUND_OFF = 4 * float(np.finfo(np.float32).eps)
 _FEWEST_COUNTER_STEPS = 3
 _COUNTER_SHARE = 0.75  # of its steps must be the usual one; the rest may skip rows
 _STEP_TOLERANCE = 1e-6
+_LONGEST_SKIP, _CHANCE_OF_RUN = 2, 0.01
 
 
 def standardise(values: np.ndarray, axis: int | None = -1) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
@@ -45,4 +46,9 @@ def is_counter(values: np.ndarray) -> bool:
     if len(steps) < _FEWEST_COUNTER_STEPS or not moves_one_way:
         return False
     is_usual = np.isclose(steps, np.median(steps), rtol=_STEP_TOLERANCE, atol=0)
-    return bool(is_usual.mean() >= _COUNTER_SHARE)
+    if is_usual.mean() < _COUNTER_SHARE:
+        return False
+    # Skipped rows are scattered. A longer run of other steps than chance gives is a change of rate.
+    longest_run = np.diff(np.flatnonzero(np.r_[True, is_usual, True])).max() - 1
+    chance = len(steps) * (1 - is_usual.mean()) ** longest_run
+    return bool(longest_run <= _LONGEST_SKIP or chance > _CHANCE_OF_RUN)

@@ -2,17 +2,38 @@
 
 import importlib.util
 import io
+import signal
 import sys
+import traceback
 
-_EXTRA = ("typer", "polars", "matplotlib", "jinja2", "python_calamine")
+CHANGED = 1  # only with --fail-on-change
 _BAD_INPUT = 2
-_INTERRUPTED = 130  # as a shell reports Ctrl-C
+_CRASHED = 3
+_EXTRA = ("typer", "matplotlib", "jinja2", "python_calamine")
 
 
 def main() -> None:
     """Run the command line. Bad input ends with one line on standard error, and status 2."""
+    # Python would wait for the compiler or a running program to return. Nothing here needs cleaning up.
+    handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
+    try:
+        sys.exit(_run())
+    except ValueError as error:
+        _fail(str(error))
+    except OSError as error:
+        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+    except SystemExit:
+        raise
+    except BaseException:  # Polars' panics are no Exception; and Python's own status would be CHANGED
+        traceback.print_exc()
+        sys.exit(_CRASHED)
+    finally:
+        signal.signal(signal.SIGINT, handler)
+
+
+def _run() -> int | None:
     if absent := [name for name in _EXTRA if importlib.util.find_spec(name) is None]:
-        _fail(
+        raise ValueError(
             f"the command line needs the cli extra ({absent[0]} is missing). In a clone, run: pip install '.[cli]'"
         )
 
@@ -23,15 +44,9 @@ def main() -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="replace")  # a legacy console can't show φ or ±
     try:
-        sys.exit(app(args=sys.argv[1:] or ["--help"], prog_name="jaxcp", standalone_mode=False))
-    except typer.Abort:
-        sys.exit(_INTERRUPTED)
+        return app(args=sys.argv[1:] or ["--help"], prog_name="jaxcp", standalone_mode=False)
     except typer.TyperException as error:
-        _fail(error.format_message())
-    except ValueError as error:
-        _fail(str(error))
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        raise ValueError(error.format_message()) from None
 
 
 def _fail(cause: str) -> None:

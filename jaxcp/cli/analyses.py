@@ -1,10 +1,10 @@
-"""`jaxcp detect`, `screen` and `wave`: from a file to a printed report."""
+"""`jaxcp detect`, `screen`, `monitor` and `wave`: from files to a printed report."""
 
-import dataclasses
 import json
 import warnings
+from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import polars as pl
@@ -12,10 +12,13 @@ import polars as pl
 from jaxcp.base.tables import Cell, Row
 from jaxcp.cli.cache import use_compilation_cache
 from jaxcp.cli.reading.options import ReadOptions
-from jaxcp.cli.reading.series import Selection, read_series
-from jaxcp.cli.reading.table import as_labels, convert, naming_file, open_table
-from jaxcp.cli.reading.times import as_times
+from jaxcp.cli.reading.table import Selection, as_labels, convert, naming, open_files, read_series
+from jaxcp.cli.streams import print_report
 from jaxcp.facade.report import Report
+from jaxcp.facade.tables import frames
+from jaxcp.facade.tables.times import Kind, Neighbours, key_of, read_times
+
+Found = TypeVar("Found", bound=Report)
 
 
 class Output(NamedTuple):
@@ -33,86 +36,72 @@ class Output(NamedTuple):
             check_path(self.plot)
 
     def show(self, report: Report) -> None:
-        print(json.dumps(report.to_dict(), indent=1, allow_nan=False) if self.as_json else report)
+        print_report(json.dumps(report.to_dict(), indent=1, allow_nan=False) if self.as_json else str(report))
         if self.plot is not None:
             report.plot(self.plot)
 
 
-def _expecting(options: ReadOptions, *names: str | None) -> ReadOptions:
-    return dataclasses.replace(options, expected_names=tuple(name for name in names if name is not None))
-
-
-def _series(path: str, options: ReadOptions, selection: Selection) -> tuple[pl.DataFrame, Row]:
-    """The table, and the options that name its columns."""
-    names = *selection.columns, *selection.exclude, selection.time, selection.batch
-    table, time = read_series(path, _expecting(options, *names), selection)
-    # Excluded columns were never parsed; blanks stand in, so that the report lists them.
-    exclude = [name for name in selection.exclude if name != time]
-    table = table.with_columns(pl.lit(None).alias(name) for name in dict.fromkeys(exclude))
-    return table, {"time": time, "exclude": exclude}
-
-
-def run_detect(
-    path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Cell
-) -> None:
-    """Detect changes in the chosen columns jointly."""
-    from jaxcp.facade.detection.detect import detect
-
+def run_on_series(
+    analyse: Callable[..., Found],
+    paths: Sequence[str],
+    options: ReadOptions,
+    chosen: Selection,
+    output: Output,
+    **settings: Cell,
+) -> Found:
+    """Run `detect`, `screen` or `monitor`, and show its report."""
     output.prepare()
-    table, names = _series(path, options, selection)
-    output.show(detect(table, **names, **settings))
+    report = analyse(read_series(paths, options, chosen), **settings)
+    output.show(report)
+    return report
 
 
-def run_screen(
-    path: str, options: ReadOptions, selection: Selection, output: Output, **settings: Cell
+def run_wave(
+    paths: Sequence[str], options: ReadOptions, output: Output, layout: Row, plan: Row, **settings: Cell
 ) -> None:
-    """Screen every column that is not excluded."""
-    from jaxcp.facade.detection.screen import screen
-
-    output.prepare()
-    table, names = _series(path, options, selection)
-    output.show(screen(table, **names, **settings))
-
-
-def run_wave(path: str, options: ReadOptions, output: Output, assignment: str | None, **layout: Cell) -> None:
-    """Check a geo experiment's long table."""
+    """Check a geo experiment's long table, or with a `plan` simulate one."""
     from jaxcp.facade.wave.check import InconclusiveWarning, wave_stationarity_check
-    from jaxcp.facade.wave.panel import SPEND_NAME
+    from jaxcp.facade.wave.planning import plan_wave
 
     output.prepare()
-    geo, period, outcome, cell = (layout[role] for role in ("geo", "period", "outcome", "cell"))
-    labels = list(dict.fromkeys([geo] if assignment else [geo, cell]))
-    with naming_file(path):
-        names, blocks = open_table(path, _expecting(options, *labels, period, outcome, *layout["spend"]))
-        has_window = layout["start"] and layout["end"]
-        spend = layout["spend"] or [name for name in names if SPEND_NAME.match(name) and not has_window]
-        table, lines = convert(
-            blocks,
-            list(dict.fromkeys([outcome, *spend])),
-            options,
-            as_text=list(dict.fromkeys([*labels, period])),
-        )
-        times = as_times(table.get_column(period), lines, options)
-        table = table.with_columns(times, *(as_labels(table.get_column(name)) for name in labels))
-    assigned = None
-    if assignment is not None:
-        own = ReadOptions(encoding=options.encoding, expected_names=(geo, cell))
-        with naming_file(assignment):
-            assigned = pl.DataFrame(
-                [
-                    as_labels(column)
-                    for column in convert(open_table(assignment, own)[1], [], own, [geo, cell])[0]
-                ]
-            )
-    for bound in ("start", "end"):
-        if layout[bound] is not None and times.dtype.is_temporal():
-            layout[bound] = _as_date(layout[bound], bound, options)
+    table, layout = read_wave(paths, options, layout)
     with warnings.catch_warnings():
         warnings.simplefilter("ignore", InconclusiveWarning)  # the report gives the reason
-        output.show(wave_stationarity_check(table, assignment=assigned, **layout))
+        analyse: Callable[..., Report] = plan_wave if plan else wave_stationarity_check
+        output.show(analyse(table, **layout, **plan, **settings))
 
 
-def _as_date(text: str, name: str, options: ReadOptions) -> Cell:
-    """A bound as ISO text, or spelled as the file's dates are."""
-    is_iso = text[:4].isdigit() and text[4:5] == "-"
-    return as_times(pl.Series(f"--{name}", [text]), np.array([1]), ReadOptions() if is_iso else options)[0]
+def read_wave(paths: Sequence[str], options: ReadOptions, layout: Row) -> tuple[Row, Row]:
+    """The columns, and `layout` with its assignment and bounds read too."""
+    from jaxcp.facade.wave.panel import SPEND_NAME
+
+    geo, period, outcome, cell, assignment = (
+        layout[role] for role in ("geo", "period", "outcome", "cell", "assignment")
+    )
+    labels, read = [geo] if assignment or cell is None else [geo, cell], dict(layout)
+    with naming(paths):
+        names, blocks = open_files(paths, options, [*labels, period, outcome, *layout["spend"]])
+        has_window = layout["start"] and layout["end"]
+        spend = layout["spend"] or [name for name in names if SPEND_NAME.match(name) and not has_window]
+        used = list(dict.fromkeys([*labels, period, outcome, *spend]))
+        table, file = convert(blocks, used, options, as_text=labels + [period] * bool(options.date_format))
+        unread = [name for name in names if name not in used]
+        columns = (
+            dict.fromkeys(unread, np.array([""]))
+            | table.to_dict()
+            | {name: as_labels(table[name]) for name in labels}
+        )
+        times = read_times(table[period], period, Neighbours(frames.factorize(columns[geo])[0]), file)
+    if times and times.kind is not Kind.RANKS:
+        columns[period] = times.as_column()
+        for bound in ("start", "end"):
+            if layout[bound] and (key := key_of(layout[bound], times, {})) is not None:
+                (read[bound],) = frames.as_list(times._replace(keys=np.array([key])).as_column())
+    if assignment is not None:
+        own = ReadOptions(encoding=options.encoding)
+        with naming([assignment]):
+            cells, _ = convert(
+                open_files([assignment], own, [geo, cell])[1], [geo, cell], own, as_text=[geo, cell]
+            )
+            read["assignment"] = pl.DataFrame([as_labels(column) for column in cells])
+    return columns, read

@@ -2,6 +2,7 @@
 
 import functools
 import inspect
+import re
 from collections.abc import Callable
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
+from jaxcp.cli import CHANGED
 from jaxcp.cli.reading.options import ReadOptions
 
 app = typer.Typer(
@@ -24,7 +26,14 @@ def _text(metavar: str, description: str, *flags: str) -> Any:
     return Option(*flags, metavar=metavar, help=description, show_default=False)
 
 
-File = Annotated[str, Argument(metavar="FILE", help="CSV, TSV, Parquet or Excel; - for standard input.")]
+Files = Annotated[
+    list[str],
+    Argument(metavar="FILE...", help="CSV, TSV, Parquet or Excel, with like columns; - for standard input."),
+]
+Columns = Annotated[list[str] | None, _text("NAME", "A column to analyse. Repeatable; by default all.")]
+By = Annotated[
+    list[str] | None, _text("NAME", "A column that names each series of a long table, or file. Repeatable.")
+]
 Time = Annotated[
     str | None, _text("NAME", "The column of dates or times; found by itself where that is plain.")
 ]
@@ -96,6 +105,7 @@ def _jaxcp(
     Examples:
       jaxcp detect sales.csv --time date --plot sales.png
       jaxcp screen plant.parquet --exclude fault
+      jaxcp monitor runs.csv --recent 3 --direction down --fail-on-change
       jaxcp study --quick
     """
 
@@ -103,11 +113,9 @@ def _jaxcp(
 @app.command()
 @_reads_a_table
 def detect(
-    file: File,
+    files: Files,
     reading: ReadOptions,
-    column: Annotated[
-        list[str] | None, _text("NAME", "A column to analyse. Repeatable; by default all, jointly.")
-    ] = None,
+    column: Columns = None,
     time: Time = None,
     exclude: Exclude = None,
     period: Period = None,
@@ -127,22 +135,26 @@ def detect(
       jaxcp detect runs.xlsx --column yield --column purity --plot changes.png
       cat metrics.csv | jaxcp detect - --json
     """
-    from jaxcp.cli.analyses import Output, Selection, run_detect
+    from jaxcp import detect
+    from jaxcp.cli.analyses import Output, Selection, run_on_series
 
-    columns = [*column, weights] if column and weights else column or []
-    selection = Selection(columns, exclude or [], time, reduce, batch)
-    settings = {"alpha": alpha, "seed": seed, "period": _periods(period), "weights": weights}
-    run_detect(file, reading, selection, Output(json, plot), **settings)
+    chosen = Selection(column or (), exclude or (), (), time, weights, reduce, batch)
+    run_on_series(
+        detect, files, reading, chosen, Output(json, plot), alpha=alpha, seed=seed, period=_periods(period)
+    )
 
 
 @app.command()
 @_reads_a_table
 def screen(
-    file: File,
+    files: Files,
     reading: ReadOptions,
+    by: By = None,
+    column: Columns = None,
     time: Time = None,
     exclude: Exclude = None,
     period: Period = None,
+    weights: Weights = None,
     json: Json = False,
     plot: Plot = None,
     alpha: Alpha = 0.05,
@@ -153,44 +165,92 @@ def screen(
     reduce: Reduce = None,
     batch: Batch = None,
 ) -> None:
-    """Find which of many columns changed.
+    """Find which of many columns, or of a long table's series, changed.
 
     \b
     Examples:
       jaxcp screen batch_end.csv --exclude fault
+      jaxcp screen sales.csv --by store
       jaxcp screen historian.csv --reduce mean --batch lot
       jaxcp screen all_rows.csv --reduce last --time "Time (h)"
     """
-    from jaxcp.cli.analyses import Output, Selection, run_screen
+    from jaxcp import screen
+    from jaxcp.cli.analyses import Output, Selection, run_on_series
 
-    selection = Selection([], exclude or [], time, reduce, batch)
-    run_screen(
-        file,
-        reading,
-        selection,
-        Output(json, plot),
-        alpha=alpha,
-        control=control,
-        seed=seed,
-        period=_periods(period),
-    )
+    chosen = Selection(column or (), exclude or (), by or (), time, weights, reduce, batch)
+    settings = {"alpha": alpha, "seed": seed, "control": control, "period": _periods(period)}
+    run_on_series(screen, files, reading, chosen, Output(json, plot), **settings)
+
+
+@app.command()
+@_reads_a_table
+def monitor(
+    files: Files,
+    reading: ReadOptions,
+    recent: Annotated[int, Option(min=1, metavar="N", help="How many of the latest rows to judge.")] = 15,
+    reference: Annotated[
+        int | None,
+        _text("N", "How many rows before those to compare with; by default, since the last change."),
+    ] = None,
+    direction: Annotated[Literal["both", "up", "down"], Option(help="Which way a change counts.")] = "both",
+    min_change: Annotated[
+        float, Option(metavar="SHARE", help="The least change that counts, such as 0.05 of the level.")
+    ] = 0.0,
+    fail_on_change: Annotated[
+        bool, Option("--fail-on-change", help="Exit with status 1 on a change.")
+    ] = False,
+    by: By = None,
+    column: Columns = None,
+    time: Time = None,
+    exclude: Exclude = None,
+    period: Period = None,
+    json: Json = False,
+    plot: Plot = None,
+    alpha: Alpha = 0.05,
+    seed: Seed = 0,
+    reduce: Reduce = None,
+    batch: Batch = None,
+) -> None:
+    """Say whether the latest rows have left the reference period.
+
+    \b
+    Examples:
+      jaxcp monitor batches.csv --column yield
+      jaxcp monitor runs.csv --by benchmark --recent 3 --direction down --min-change 0.05 --fail-on-change
+    """
+    from jaxcp import monitor
+    from jaxcp.cli.analyses import Output, Selection, run_on_series
+
+    chosen = Selection(column or (), exclude or (), by or (), time, None, reduce, batch)
+    gate = {"recent": recent, "reference": reference, "direction": direction, "min_change": min_change}
+    settings = {"alpha": alpha, "seed": seed, "period": _periods(period)}
+    report = run_on_series(monitor, files, reading, chosen, Output(json, plot), **gate, **settings)
+    if fail_on_change and report.verdict == "change":
+        raise typer.Exit(CHANGED)
 
 
 @app.command()
 @_reads_a_table
 def wave(
-    file: File,
+    files: Files,
     reading: ReadOptions,
     geo: Annotated[str, _text("NAME", "The column of geos.")],
     period: Annotated[str, _text("NAME", "The column of dates or period numbers.")],
     outcome: Annotated[str, _text("NAME", "The column of outcomes.")],
-    cell: Annotated[str, _text("NAME", "The column of cells, here or in --assignment.")],
+    cell: Annotated[str | None, _text("NAME", "The column of cells, here or in --assignment.")] = None,
     assignment: Annotated[str | None, _text("FILE", "A table of each geo's cell.")] = None,
     control: Annotated[str | None, _text("VALUE", "The control cell; by default the first.")] = None,
     start: Annotated[str | None, _text("P", "The first test period; by default that of the spend.")] = None,
     end: Annotated[str | None, _text("P", "The last test period; by default that of the spend.")] = None,
     spend: Annotated[
         list[str] | None, _text("NAME", "Spend, which shows the test periods; by default spend or cost.")
+    ] = None,
+    plan: Annotated[
+        int | None,
+        _text("PERIODS", "Say how large a shock a test of this length would catch, from past data."),
+    ] = None,
+    cell_sizes: Annotated[
+        str | None, _text("N,N...", "With --plan and no --cell: the geos in each cell.")
     ] = None,
     json: Json = False,
     plot: Plot = None,
@@ -200,23 +260,24 @@ def wave(
     """Check a geo experiment for a shock to some of its cells, or to a few large geos.
 
     \b
-    Example:
+    Examples:
+      jaxcp wave past.csv --geo geo --period date --outcome sales --plan 28 --cell-sizes 50,50
       jaxcp wave sales.csv --geo geo --period date --outcome sales \\
         --cell group --assignment groups.csv --start 2015-02-16 --end 2015-03-15
     """
     from jaxcp.cli.analyses import Output, run_wave
 
-    layout = {
-        "geo": geo,
-        "period": period,
-        "outcome": outcome,
-        "cell": cell,
-        "control": control,
-        "spend": spend or [],
-    }
-    run_wave(
-        file, reading, Output(json, plot), assignment, start=start, end=end, alpha=alpha, seed=seed, **layout
-    )
+    if cell_sizes is not None and (
+        plan is None or cell or assignment or not re.fullmatch(r"\d+(, ?\d+)+", cell_sizes)
+    ):
+        raise ValueError("--cell-sizes takes sizes such as 50,50; it goes with --plan, in place of --cell")
+    if cell is None and cell_sizes is None:
+        raise ValueError("name the column of cells with --cell, or with --plan give --cell-sizes")
+    layout = {"geo": geo, "period": period, "outcome": outcome, "cell": cell, "assignment": assignment}
+    window = {"control": control, "start": start, "end": end, "spend": spend or []}
+    sizes = cell_sizes and [int(size) for size in cell_sizes.split(",")]
+    design = {} if plan is None else {"num_periods": plan, "cell_sizes": sizes}
+    run_wave(files, reading, Output(json, plot), layout | window, design, alpha=alpha, seed=seed)
 
 
 @app.command()

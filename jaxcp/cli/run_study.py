@@ -10,7 +10,7 @@ from jaxcp.base.tables import format_table
 from jaxcp.cli.cache import use_compilation_cache
 from jaxcp.cli.reading.batches import reduce_batches
 from jaxcp.cli.reading.options import ReadOptions
-from jaxcp.cli.reading.table import convert, naming_file, open_table
+from jaxcp.cli.reading.table import convert, naming, open_files
 from jaxcp.study.claims import judge_claims
 from jaxcp.study.experiments import EXPERIMENTS, Experiments, Tables
 from jaxcp.study.indpensim import NUM_BATCHES, Plant, case_study
@@ -65,11 +65,11 @@ def run_study(
 
 def _read_plant(path: str, join_names: str | None) -> Plant:
     options = ReadOptions(join_names=join_names)
-    with naming_file(path):
-        names, blocks = open_table(path, options)
+    with naming([path]):
+        names, blocks = open_files([path], options)
         # The full file has every row of every batch, and no column that numbers them.
         if "batch" not in names and _TIME in names and _FULL_FILE_MARK in names:
-            table = reduce_batches(blocks, names, options, "last", None, _TIME)
+            table, _ = reduce_batches(blocks, names, options, "last", None, _TIME, [])
         else:
             table, _ = convert(blocks, names, options)
         table = table.sort("batch") if "batch" in table.columns else table

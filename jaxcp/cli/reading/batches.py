@@ -1,6 +1,6 @@
 """Reduce a long file to one row a batch, a block at a time."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 
 import numpy as np
 import polars as pl
@@ -8,23 +8,9 @@ import polars as pl
 from jaxcp.cli.reading.numbers import NumberReader
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.sources import Block
-from jaxcp.cli.reading.times import as_times
+from jaxcp.facade.tables.times import File, Neighbours, read_times
 
-
-class _Clock:
-    """Follows the time column from block to block."""
-
-    def __init__(self) -> None:
-        self.last: np.ndarray | None = None
-        self.falls = self.rows = 0
-
-    def restarts(self, times: pl.Series) -> np.ndarray:
-        if times.dtype == pl.String:
-            raise ValueError(f"column {times.name!r} must hold numbers or dates to show where batches begin")
-        values = times.to_numpy()
-        falls = values < np.concatenate([values[:1] if self.last is None else self.last, values[:-1]])
-        self.last, self.falls, self.rows = values[-1:], self.falls + int(falls.sum()), self.rows + len(values)
-        return falls
+_FEWEST_ROWS_A_BATCH = 2  # on average
 
 
 def reduce_batches(
@@ -34,71 +20,56 @@ def reduce_batches(
     how: str,
     batch: str | None,
     time: str | None,
-) -> pl.DataFrame:
-    """Each numeric column's `last`, `mean` or `max` observed value in each batch, after the batches' own column.
+    by: list[str],
+) -> tuple[pl.DataFrame, int]:
+    """A row for each batch of each series, after the batches' own column; and the number of rows read.
 
-    A batch is a value of the column `batch`, or else a stretch of rows over which `time` does not fall.
+    A batch is a value of the column `batch`, or else a stretch of rows over which `time` does not fall. It gets
+    each numeric column's `last`, `mean` or `max` observed value.
     """
-    reader, clock = NumberReader(options), _Clock()
-    names = [name for name in names if name not in (batch, time)]
-    totals: dict[Hashable, np.ndarray] = {}  # a batch -> its values so far, and their counts
-    first_lines: dict[Hashable, int] = {}
-    is_text = np.zeros(len(names), bool)
+    reader, parts, counts = NumberReader(options), [], []
+    keys = [batch or ("batch" if "batch" not in names else "batch number"), *by]
+    names = [name for name in names if name not in (*keys, time)]
+    num_rows, num_begun, last_time = 0, 0, np.inf
     for block in blocks:
-        columns = reader.convert(block, names)
-        numeric = np.array(
-            [column.dtype.is_numeric() or column.dtype == pl.Boolean for column in columns], bool
+        num_rows += len(block.lines)
+        cells = pl.DataFrame(
+            reader.convert(block, names) + block.cells.select(*by, *[batch] * bool(batch)).get_columns()
         )
-        is_text |= ~numeric
-        values = np.full((len(block.lines), len(names)), np.nan)
-        if numeric.any():
-            values[:, numeric] = (
-                pl.DataFrame([c for c, kept in zip(columns, numeric) if kept]).cast(pl.Float64).to_numpy()
+        if time is not None and batch is None:
+            times = _times(reader.convert(block, [time])[0], File(block.lines, options.date_format))
+            labels = num_begun + np.cumsum(np.diff(times, prepend=last_time) < 0)
+            cells, num_begun, last_time = (
+                cells.with_columns(pl.Series(keys[0], labels)),
+                labels[-1],
+                times[-1],
             )
-        begun = clock.falls
-        falls = (
-            None
-            if time is None
-            else clock.restarts(as_times(block.cells.get_column(time), block.lines, options))
-        )
-        if batch is None and falls is not None:
-            labels = 1 + begun + np.cumsum(falls)
-        else:
-            labels = (
-                block.cells.get_column(batch or "").cast(pl.String).str.strip_chars().fill_null("").to_numpy()
-            )
-        order = np.argsort(labels, kind="stable")
-        for rows in sorted(
-            np.split(order, np.flatnonzero(labels[order][1:] != labels[order][:-1]) + 1), key=min
-        ):
-            first_lines.setdefault(labels[rows[0]], block.lines[rows[0]])
-            _absorb(totals.setdefault(labels[rows[0]], np.zeros((2, len(names)))), values[rows], how)
-    if 2 * clock.falls > clock.rows:
+        cells = cells.with_columns((pl.selectors.float() - pl.selectors.by_name(keys)).fill_nan(None))
+        parts.append(_reduced(cells, keys, "sum" if how == "mean" else how))
+        if how == "mean":
+            counts.append(cells.group_by(keys, maintain_order=True).agg(pl.all().count()))
+    if _FEWEST_ROWS_A_BATCH * (num_begun - 1) > num_rows:
         raise ValueError(
             f"column {time!r} falls in most rows; to be reduced, a file must have its oldest row first"
         )
-
-    reduced, counts = np.stack(list(totals.values()), 1)
-    reduced = np.where(counts > 0, reduced / (np.maximum(counts, 1) if how == "mean" else 1), np.nan)
-    label_name = batch or ("batch" if "batch" not in names else "batch number")
-    label_column = as_times(
-        pl.Series(label_name, [str(label) for label in totals]), np.array(list(first_lines.values())), options
-    )
-    kept = (
-        pl.Series(name, [""] * len(totals) if text else column)
-        for name, column, text in zip(names, reduced.T, is_text)
-    )
-    return pl.DataFrame([label_column, *kept])
-
-
-def _absorb(total: np.ndarray, values: np.ndarray, how: str) -> None:
-    reduced, counts = total  # views, which are updated in place
-    seen = values == values
+    table = _reduced(pl.concat(parts, how="vertical_relaxed"), keys, "sum" if how == "mean" else how)
     if how == "mean":
-        reduced += np.where(seen, values, 0).sum(0)
-    elif how == "max":
-        reduced[:] = np.fmax(np.where(counts > 0, reduced, np.nan), np.fmax.reduce(values, 0))
-    else:
-        last = values[len(values) - 1 - seen[::-1].argmax(0), np.arange(values.shape[1])]
-        reduced[:] = np.where(seen.any(0), last, reduced)
-    counts += seen.sum(0)
+        sizes = _reduced(pl.concat(counts), keys, "sum")
+        table = table.with_columns(
+            table[name] / sizes[name] for name in names if table[name].dtype.is_numeric()
+        )
+    return table, num_rows
+
+
+def _reduced(cells: pl.DataFrame, keys: list[str], how: str) -> pl.DataFrame:
+    is_number = (pl.selectors.numeric() | pl.selectors.boolean()) - pl.selectors.by_name(keys)
+    numbers = getattr(is_number.cast(pl.Float64).drop_nulls(), how)()
+    others = (~is_number - pl.selectors.by_name(keys)).first()
+    return cells.group_by(keys, maintain_order=True).agg(numbers, others)
+
+
+def _times(column: pl.Series, file: File) -> np.ndarray:
+    times = read_times(column, column.name, Neighbours(np.zeros(len(column))), file)
+    if times is None:
+        raise ValueError(f"column {column.name!r} must hold numbers or dates to show where batches begin")
+    return times.keys if times.in_cycle is None else times.in_cycle

@@ -8,75 +8,39 @@ from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
 from jaxcp.cli.reading.options import ReadOptions
+from jaxcp.facade.tables.dates import MONTH_NAME
 
 SAMPLE_LINES = 200
 _SEPARATORS = "\t;|,"  # the comma last, since it may be a decimal mark
 _NO_SEPARATOR = "\x1f"  # for a single column: a control character that text does not hold
 _ROWS_SHOWING_KINDS = 20  # the sample's last rows tell which columns hold values
-MONTH_NAME = r"(jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)[a-z]*"
 # Loose on purpose: it only has to tell a number or a date from a name.
 _VALUE = re.compile(rf"(?=.*\d)([\d\s.,:/+\-−'’()%$€£¥]|(?<=\d)[etzqw]|[ap]m\b|{MONTH_NAME})+|[+-]?inf", re.I)
+COMMENT = r"#(?:$|[^A-Z]|[A-Z][^A-Z/])"
 _ONE_DECIMAL_COMMA = re.compile(r"\s*[+-]?[\d.]+(,\d+(e[+-]?\d+)?)?\s*", re.I)
-
-
-class Record(NamedTuple):
-    """One row of text."""
-
-    line: int
-    text: str
-    width: int
 
 
 class Layout(NamedTuple):
     """Where the table is."""
 
-    separator: str
     names: list[str]
     first_line: int  # of the data
 
 
-def records(lines: Iterable[str], separator: str) -> Iterator[Record]:
-    """The rows that hold anything, with their line numbers. A quoted field may span lines."""
-    lines = iter(lines)
-    number, filler = 0, f" \t\n\u00a0{separator}"
-    for line in lines:
-        first = number = number + 1
-        if line.startswith("#") and not line.upper().startswith("#N/A") and separator not in line:
-            continue
-        if '"' not in line:
-            if line.strip(filler):
-                yield Record(first, line.rstrip("\n"), line.count(separator) + 1)
-            continue
-        reader = csv.reader(
-            itertools.chain([line], lines), delimiter=separator, skipinitialspace=True, strict=True
-        )
-        try:
-            fields = next(reader)
-        except csv.Error as error:
-            raise ValueError(
-                f"line {first} has a quote that is not closed properly ({error}); is the file cut short?"
-            ) from None
-        number += reader.line_num - 1
-        if any(field.strip() for field in fields):
-            yield Record(
-                first, separator.join('"' + field.replace('"', '""') + '"' for field in fields), len(fields)
-            )
+def split_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
+    """Each row's cells. A quoted cell may span lines."""
+    return csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
 
-def fields_of(record: Record, separator: str) -> list[str]:
-    """A record's cells, without the spaces around them."""
-    cells = (
-        next(csv.reader([record.text], delimiter=separator))
-        if '"' in record.text
-        else record.text.split(separator)
-    )
-    return [cell.strip() for cell in cells]
+def is_comment(cells: list[str]) -> bool:
+    """Whether a row is a remark. In one column, a spreadsheet's error starts with the same sign."""
+    return len(cells) == 1 and bool(re.match(COMMENT, cells[0]))
 
 
-def find_layout(sample: list[str], options: ReadOptions) -> Layout:
-    """Read the layout off a file's first lines."""
-    separator = options.separator or _find_separator(sample)
-    rows = {record.line: fields_of(record, separator) for record in _sample_records(sample, separator)}
+def find_layout(sample: list[list[str]], separator: str, options: ReadOptions) -> Layout:
+    """Read the layout off a file's first rows."""
+    stripped = enumerate(([cell.strip() for cell in cells] for cells in sample), 1)
+    rows = {line: cells for line, cells in stripped if any(cells) and not is_comment(cells)}
     if not rows:
         raise ValueError("it is empty")
     header = _find_header(rows, options) if options.header_row is None else options.header_row
@@ -108,22 +72,11 @@ def find_layout(sample: list[str], options: ReadOptions) -> Layout:
     names += [""] * (width - len(names))
     while len(names) > 1 and not names[-1] and not any(any(cells[len(names) - 1 :]) for cells in body):
         names.pop()  # a separator at the end of every line
-    return Layout(separator, _distinct(names), first_line)
+    return Layout(_distinct(names), first_line)
 
 
-def _sample_records(sample: list[str], separator: str) -> list[Record]:
-    found = []
-    try:
-        for record in records(sample, separator):
-            found.append(record)
-    except ValueError:
-        # The sample may end inside a quote. A real fault comes up again when the rows are read.
-        if len(sample) < SAMPLE_LINES and len(found) < 2:
-            raise
-    return found
-
-
-def _find_separator(sample: list[str]) -> str:
+def find_separator(sample: list[str]) -> str:
+    """The separator of a file's first lines."""
     if declared := re.fullmatch(r'"?sep=(.)"?\s*', sample[0] if sample else ""):
         return declared[1]
     unquoted = [line for line in re.sub(r'"[^"]*"', "x", "".join(sample)).split("\n") if line.strip()]

@@ -6,12 +6,9 @@ from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.sources import Block
 
 _GROUPING = {".": ",", ",": "."}
-
-
-def tidy(column: pl.Series, options: ReadOptions) -> pl.Series:
-    """Text without the spaces around it, and null where it says that the value is missing."""
-    text = column.cast(pl.String).str.strip_chars()
-    return text.set(text.str.to_lowercase().is_in(options.missing_words).fill_null(False), None)  # type: ignore[arg-type]
+_MAY_BE_THOUSANDS = r"^([+-]?([1-9]\d{0,2}(\.\d{3})?|0))?$"
+_DOTTED_DATE = r"^\d\d?\.\d\d?\.\d\d"
+_CELLS_SAMPLED = 200
 
 
 def _parse(text: pl.Series, decimal: str) -> pl.Series:
@@ -35,61 +32,70 @@ class NumberReader:
     def convert(self, block: Block, names: list[str]) -> list[pl.Series]:
         """The named columns: as floats where most cells are numbers, else as they are."""
         columns = {name: block.cells.get_column(name) for name in names}
-        text = {name: column for name, column in columns.items() if column.dtype == pl.String}
-        plain = {}
-        if text and not self._options.missing:
-            cast = pl.DataFrame(list(text.values())).cast(pl.Float64, strict=False).get_columns()
-            plain = {c.name: c for c in cast if c.null_count() == text[c.name].null_count()}
-        readings = {name: self._readings(text[name]) for name in text if name not in plain}
-        self._settle_decimal(readings)
-        if self._decimal == "," or (self._decimal is None and block.separator == ";"):
-            readings |= {name: self._readings(text[name]) for name in plain}
-            self._settle_decimal(readings)
-        columns |= plain
-        for name, (words, by_mark) in readings.items():
-            columns[name] = self._choose(block, words, by_mark)
-        for name in text:
-            self._check_steady(block, columns[name], text[name])
+        text = {name: self.tidy(column) for name, column in columns.items() if column.dtype == pl.String}
+        readings = {name: self._readings(words) for name, words in text.items()}
+        # A column that reads in only one convention shows which the file uses.
+        whole = [
+            [mark for mark in marks if marks[mark].count() == text[name].count()]
+            for name, marks in readings.items()
+        ]
+        if self._decimal is None and len(shown := {marks[0] for marks in whole if len(marks) == 1}) == 1:
+            self._decimal = shown.pop()
+        for name, words in text.items():
+            column = columns[name] = self._choose(block, words, readings[name])
+            is_numeric = column.dtype == pl.Float64
+            if column.count() and self._is_numeric.setdefault(name, is_numeric) != is_numeric:
+                raise ValueError(
+                    f"column {name!r} holds text before row {block.lines[0]} and numbers after it"
+                )
         return list(columns.values())
 
-    def _readings(self, column: pl.Series) -> tuple[pl.Series, dict[str, pl.Series]]:
-        words = tidy(column, self._options)
-        return words, {mark: _parse(words, mark) for mark in self._options.decimal or ".,"}
+    def tidy(self, column: pl.Series) -> pl.Series:
+        """Null where text says that the value is missing."""
+        if column.dtype != pl.String or not (
+            self._options.missing or column.cast(float, strict=False).has_nulls()
+        ):
+            return column
+        text = column.str.strip_chars() + ""  # a copy, which lets go of the rest of the block's text
+        return text.set(text.str.to_lowercase().is_in(self._options.missing_words).fill_null(False), None)  # type: ignore[arg-type]
 
-    def _settle_decimal(self, readings: dict[str, tuple[pl.Series, dict[str, pl.Series]]]) -> None:
-        """A column that reads in only one convention shows which the file uses."""
-        shown: set[str] = set()
-        for words, by_mark in readings.values():
-            whole = [mark for mark, numbers in by_mark.items() if numbers.count() == words.count()]
-            shown.update(whole if len(whole) == 1 else ())
-        if self._decimal is None and len(shown) == 1:
-            self._decimal = shown.pop()
+    def _readings(self, words: pl.Series) -> dict[str, pl.Series]:
+        """The column under each decimal mark that it may have."""
+        if self._is_numeric.get(words.name) is False and not _parse(words.head(_CELLS_SAMPLED), ".").count():
+            return {".": words.clear(len(words))}
+        plain = words.cast(pl.Float64, strict=False)
+        if plain.count() == words.count() and self._decimal != ",":
+            if not words.str.contains(".", literal=True).any():
+                return {".": plain, ",": plain}
+            if self._decimal or not words.str.contains(_MAY_BE_THOUSANDS).all():
+                return {".": plain}
+        return {mark: _parse(words, mark) for mark in ".,"}
 
     def _choose(self, block: Block, words: pl.Series, by_mark: dict[str, pl.Series]) -> pl.Series:
-        mark = max(by_mark, key=lambda mark: (by_mark[mark].count(), mark == (self._decimal or ".")))
-        numbers = by_mark[mark]
-        most = max(numbers.count(), _parse(words, _GROUPING[mark]).count() if len(by_mark) == 1 else 0)
-        if not self._is_numeric.get(words.name, 2 * most >= words.count()):
+        best = max(by_mark, key=lambda mark: (by_mark[mark].count(), mark == (self._decimal or ".")))
+        if not self._is_numeric.get(words.name, 2 * by_mark[best].count() >= words.count()):
             return words
+        mark = self._options.decimal or best
+        numbers, other = by_mark[mark], by_mark.get(_GROUPING[mark], by_mark[mark])
         if numbers.count() < words.count():
             row = (numbers.is_null() & words.is_not_null()).arg_true()[0]
             raise ValueError(
                 f"column {words.name!r} holds numbers, but row {block.lines[row]} has {words[row]!r}. Correct it, "
                 f"leave the column out, or pass --missing {words[row]!r}"
             )
-        other = by_mark.get(_GROUPING[mark], numbers)
         if self._decimal is None and other.count() == numbers.count() and not other.equals(numbers):
             row = (other != numbers).arg_true()[0]
-            if block.separator == ";" or "," in words[row]:
+            if "," in words[row] or _may_group_by_full_stops(block, words):
                 raise ValueError(
                     f"column {words.name!r}, row {block.lines[row]}: {words[row]!r} could be {numbers[row]:g} or "
                     f"{other[row]:g}. Give the decimal mark with --decimal . or --decimal ,"
                 )
         return numbers
 
-    def _check_steady(self, block: Block, column: pl.Series, text: pl.Series) -> None:
-        is_numeric = column.dtype == pl.Float64
-        if column.count() and self._is_numeric.setdefault(column.name, is_numeric) != is_numeric:
-            raise ValueError(
-                f"column {text.name!r} holds text before row {block.lines[0]} and numbers after it"
-            )
+
+def _may_group_by_full_stops(block: Block, words: pl.Series) -> bool:
+    """Numbers rounded to three places all have a point, in a file with no other sign of a decimal comma."""
+    has_dotted_dates = (
+        block.cells.head(1).select(pl.col(pl.String).str.contains(_DOTTED_DATE)).to_numpy().any()
+    )
+    return block.separator == ";" or has_dotted_dates or words.str.contains(r"^[^.]*[1-9][^.]*$").any()

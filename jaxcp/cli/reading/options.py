@@ -2,24 +2,7 @@
 
 import dataclasses
 
-MISSING = (
-    "",
-    "na",
-    "n/a",
-    "n.a.",
-    "nan",
-    "null",
-    "none",
-    "#n/a",
-    "<na>",
-    "nat",
-    "-",
-    "--",
-    "–",
-    "—",
-    ".",
-    "\\n",
-)
+MISSING = "", *"na n/a n.a. nan null none #n/a <na> nat - -- – — . \\n".split()
 
 
 @dataclasses.dataclass(frozen=True)
@@ -43,6 +26,9 @@ class ReadOptions:
             raise ValueError(f"--separator must be one character or 'tab', got {self.separator!r}")
         if self.decimal not in (None, ".", ","):
             raise ValueError(f"--decimal must be '.' or ',', got {self.decimal!r}")
+
+    def expecting(self, names: tuple[str, ...]) -> "ReadOptions":
+        return dataclasses.replace(self, expected_names=names)
 
     @property
     def missing_words(self) -> list[str]:

@@ -1,7 +1,7 @@
 """Is there a change, and where? No tuning."""
 
 import itertools
-from collections.abc import Hashable, Iterable
+from collections.abc import Hashable
 
 import numpy as np
 
@@ -9,10 +9,11 @@ from jaxcp.base.tables import Cell, Row, format_cell
 from jaxcp.detection import columns
 from jaxcp.detection.columns import HostChanges, Noise, Period
 from jaxcp.detection.deciding import CHANNEL_FIELDS, Verdict
-from jaxcp.facade.detection import inputs
-from jaxcp.facade.detection.inputs import TOO_FEW_READINGS, ExclusionKind, Table
+from jaxcp.facade.detection.findings import question, relative, verdict_of
 from jaxcp.facade.detection.report import TOO_EARLY, DetectReport
-from jaxcp.facade.frames import Column, TableLike, listed
+from jaxcp.facade.tables.frames import Column, Names, TableLike, listed
+from jaxcp.facade.tables.roles import TOO_FEW_READINGS, ExclusionKind
+from jaxcp.facade.tables.table import Table, read_table
 
 _FLAT = 3  # an incident whose peak is within this many noise sds of its mean has that mean as its depth
 
@@ -25,7 +26,7 @@ def detect(
     time: Hashable | Column = None,
     period: Period = "auto",
     weights: Hashable | Column = None,
-    exclude: Iterable[Hashable] = (),
+    exclude: Names = (),
     noise: Noise = "auto",
 ) -> DetectReport:
     """Find the changes in the level or slope of a series, or of a table's columns jointly.
@@ -35,34 +36,33 @@ def detect(
     AR(2), very skewed values, sparse counts, seasons, unequal noise, held values and gaps.
 
     Args:
-        data: A list, array, Series or table whose rows are in time order. NaN is skipped.
+        data: A list, array, Series or table, with a row for each time. NaN is skipped.
         alpha: The false-alarm rate to aim for.
         seed: The method draws nothing, so the result does not depend on it.
-        time: The column of the rows' times or labels, or those themselves. By default a pandas index, or the
-            table's only column of dates.
+        time: The column of the rows' times or labels, or those themselves. By default it is found, as
+            docs/tables.md describes. The rows are sorted by it, and row numbers in the report follow that order.
         period: The seasons' periods in rows: one or several, None for no season, or "auto" to find them.
         weights: Each row's precision, such as the number of trials behind a rate: a column's name, or values.
         exclude: Columns to leave out.
         noise: "independent" is for noise that is known to be so, and finds more.
     """
-    table = inputs.read(data, time, exclude, weights, name="data")
+    table = read_table(data, time=time, exclude=exclude, weights=weights)
     columns.check_options(alpha, seed, noise, table.num_rows)
     if not table.columns:
         return _without_columns(table, alpha)
-    found = columns.find_jointly(table.values, table.question(period, noise, alpha))
+    clock = table.clock()
+    found = columns.find_jointly(table.values(), question(clock, table.weights, period, noise, alpha))
     is_judged = found.sd == found.sd
     for name in list(itertools.compress(table.columns, ~is_judged)):
-        del table.columns[name]
-        table.exclusions[name] = TOO_FEW_READINGS
+        table.leave_out(name, TOO_FEW_READINGS)
     if not table.columns:
         return _without_columns(table, alpha)
-    return _report(
-        table, found._replace(**{name: getattr(found, name)[is_judged] for name in CHANNEL_FIELDS}), alpha
-    )
+    found = found._replace(**{name: getattr(found, name)[is_judged] for name in CHANNEL_FIELDS})
+    return _report(table, clock.time, found, alpha)
 
 
-def _report(table: Table, found: HostChanges, alpha: float) -> DetectReport:
-    verdict, reason = Verdict(int(found.verdict)).name.lower().replace("_", " "), _doubt(table, found)
+def _report(table: Table, time: np.ndarray, found: HostChanges, alpha: float) -> DetectReport:
+    verdict, reason = verdict_of(found.verdict), _doubt(table, found)
     changepoints = np.flatnonzero(found.is_change).tolist()
     if found.has_slope.any():
         model = "lines" if changepoints else "trend"
@@ -80,7 +80,7 @@ def _report(table: Table, found: HostChanges, alpha: float) -> DetectReport:
         changepoints=changepoints,
         labels=[table.label(row) for row in changepoints],
         intervals=[(int(found.earliest[row]), int(found.latest[row])) for row in changepoints],
-        **_changes_and_segments(table, found, changepoints),
+        **_changes_and_segments(table, time, found, changepoints),
         incidents=_incidents(table, found),
         spread_changes=np.flatnonzero(found.is_spread_change.any(0)).tolist(),
         periods=[int(period) if period % 1 == 0 else period for period in periods],
@@ -92,9 +92,8 @@ def _report(table: Table, found: HostChanges, alpha: float) -> DetectReport:
         outliers=np.flatnonzero(found.is_outlier.any(0)).tolist(),
         is_too_early=bool(found.is_too_early.any()),
         columns=list(table.columns),
-        excluded=table.excluded,
+        **table.report_fields(),
         alpha=alpha,
-        _data=table,
         _found=found,
     )
 
@@ -108,10 +107,9 @@ def _by_column(table: Table, **fields: np.ndarray) -> Row:
     return {name: entry(values) for name, values in fields.items()}
 
 
-def _changes_and_segments(table: Table, found: HostChanges, changepoints: list[int]) -> Row:
+def _changes_and_segments(table: Table, time: np.ndarray, found: HostChanges, changepoints: list[int]) -> Row:
     edges = [0, *changepoints, table.num_rows]
-    names, time = list(table.columns), table.clock.time
-    time = time / np.median(np.diff(np.unique(time)))
+    names = list(table.columns)
     means, slopes, ends = np.array(
         [
             [_outline(fitted[start:stop], time[start:stop]) for fitted in found.fitted]
@@ -133,7 +131,7 @@ def _changes_and_segments(table: Table, found: HostChanges, changepoints: list[i
             size=size,
             size_low=found.size_low[:, row],
             size_high=found.size_high[:, row],
-            relative_size=inputs.relative(size, ends[number], found.sd),
+            relative_size=relative(size, ends[number], found.sd),
             slope_change=slopes[number + 1] - slopes[number],
         )
         moved = [names[column] for column in largest_first if found.moved[column, row]]
@@ -162,10 +160,10 @@ def _incidents(table: Table, found: HostChanges) -> list[Row]:
         mean = np.nansum(away, 1) / count
         peak = np.take_along_axis(away, np.nan_to_num(abs(away)).argmax(1, keepdims=True), 1)[:, 0]
         size = np.where(abs(peak - mean) > np.maximum(_FLAT * found.sd, abs(mean) / 2), peak, mean)
-        level_left = np.nansum(table.values_between(start, stop) - away, 1) / count
+        level_left = np.nansum(table.values(slice(start, stop)) - away, 1) / count
         incidents.append(
             {"start": start, "stop": stop, "label": table.label(start), "last": table.label(stop - 1)}
-            | _by_column(table, size=size, relative_size=inputs.relative(size, level_left, found.sd))
+            | _by_column(table, size=size, relative_size=relative(size, level_left, found.sd))
         )
     return incidents
 
@@ -185,21 +183,16 @@ def _doubt(table: Table, found: HostChanges) -> str:
 
 def _without_columns(table: Table, alpha: float) -> DetectReport:
     excluded = table.exclusions
-    numeric = {name: why for name, why in excluded.items() if why.kind is not ExclusionKind.NOT_NUMBERS}
+    unfit = ExclusionKind.NOT_NUMBERS, ExclusionKind.INDEX
+    numeric = {name: why for name, why in excluded.items() if why.kind not in unfit}
     if not numeric:
         raise ValueError(
-            f"data must hold numbers, but has only text or dates in {listed(list(excluded))}"
+            f"data must hold numbers, but has only text, dates or identifiers in {listed(list(excluded))}"
             if excluded
             else "data has no columns"
         )
     reason = "; ".join(f"{format_cell(name)}: {why.text}" for name, why in numeric.items()) + "."
-    common: Row = {
-        "reason": reason,
-        "columns": [],
-        "excluded": table.excluded,
-        "alpha": alpha,
-        "_data": table,
-    }
+    common: Row = {"reason": reason, "columns": [], "alpha": alpha} | table.report_fields()
     kinds = {why.kind for why in numeric.values()} - {ExclusionKind.REQUESTED}
     if kinds == {ExclusionKind.CONSTANT}:
         return DetectReport(verdict="no change", p_value=1.0, model="constant", **common)

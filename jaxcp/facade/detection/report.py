@@ -1,7 +1,6 @@
 """What `detect` found."""
 
 import dataclasses
-import textwrap
 from collections.abc import Callable, Hashable
 from typing import TYPE_CHECKING
 
@@ -9,10 +8,10 @@ import numpy as np
 
 from jaxcp.base.tables import Cell, Row, format_cell
 from jaxcp.detection.columns import HostChanges
-from jaxcp.detection.deciding import SMALLEST_P_VALUE
-from jaxcp.facade.detection.inputs import Table
-from jaxcp.facade.frames import listed
-from jaxcp.facade.report import Report
+from jaxcp.facade.detection.findings import format_p_value
+from jaxcp.facade.report import TableReport
+from jaxcp.facade.tables.frames import listed
+from jaxcp.facade.tables.roles import is_label_like
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,13 +19,12 @@ if TYPE_CHECKING:
 TOO_EARLY = "The last value stands out, but it is too early to tell a change from a spike."
 _MOST_SHOWN = 20
 _MOST_COLUMNS_SHOWN = 6
-_LINE_WIDTH = 100
 _SAME_SLOPE = 0.05  # a smaller relative change of slope is not worth a mention
 _TITLES = {"trend": "a trend", "drift": "a drift with no abrupt change"}
 
 
 @dataclasses.dataclass(frozen=True, repr=False, kw_only=True)
-class DetectReport(Report):
+class DetectReport(TableReport):
     """What `detect` found. With several columns, each level, size and the like is a dict by column."""
 
     verdict: str
@@ -68,20 +66,17 @@ class DetectReport(Report):
     outliers: list[int] = dataclasses.field(default_factory=list)
     """Rows with a lone spike."""
     columns: list[Hashable]
-    excluded: dict[Hashable, str]
     alpha: float
 
-    _data: Table = dataclasses.field(compare=False)
     _found: HostChanges | None = dataclasses.field(default=None, compare=False)
 
-    def _summary(self) -> str:
-        lines = [self._headline(), *filter(None, [self.reason])]
-        if self._found is not None:
-            lines += self._events() + self._background()
-        if self.excluded and self.columns:
-            reasons = "; ".join(f"{format_cell(name)} ({why})" for name, why in self.excluded.items())
-            lines += textwrap.wrap(f"Left out: {reasons}.", _LINE_WIDTH)
-        return "\n".join(lines)
+    def _details(self) -> list[str]:
+        lines = [self.reason] if self.reason else []
+        return lines if self._found is None else lines + self._events() + self._background()
+
+    def _label_like(self) -> list[Hashable]:
+        columns = self._data.columns
+        return [name for name in columns if len(columns) > 1 and is_label_like(name, columns[name])]
 
     def _headline(self) -> str:
         counts = {"change": len(self._lasting_changes()), "incident": len(self.incidents)}
@@ -147,10 +142,12 @@ class DetectReport(Report):
         elif self.drifting and self.verdict != "drift":
             lines.append("The level also drifts.")
         lines.append("Noise:")
-        lines += self._by_column(lambda row: f"sd {format_cell(row['sd'])}, φ = {row['phi']:.2f}", self.noise)
+        lines += self._by_column(
+            lambda row: f"sd {format_cell(row['sd'])}, autocorrelation {row['phi']:.2f}", self.noise
+        )
         if self.spread_changes:
             lines.append(f"The size of the noise changes at {self._listed_rows(self.spread_changes)}.")
-        if skipped := int(np.isnan(self._data.values).any(0).sum()):
+        if skipped := int(np.isnan(self._data.values()).any(0).sum()):
             lines.append(
                 f"{skipped:,} of {self._data.num_rows:,} rows have a missing value, which was skipped."
             )
@@ -194,12 +191,7 @@ class DetectReport(Report):
     def _draw(self, figure: "Figure") -> None:
         from jaxcp.facade.plots.series import draw_detection
 
-        draw_detection(figure, self, self._data, self._found)
-
-
-def format_p_value(p_value: float) -> str:
-    """With "=", or with "≤" at its floor."""
-    return f"{'≤' if p_value <= 1.01 * SMALLEST_P_VALUE else '='} {p_value:.2g}"
+        draw_detection(figure, f"{self._headline()} {self.reason}", self, self._data, self._found)
 
 
 def _amount(event: Row) -> str:

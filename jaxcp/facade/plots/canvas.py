@@ -67,10 +67,8 @@ def label(name: object, longest: int = 60) -> str:
     return text if len(text) <= longest else text[: longest - 1] + "…"
 
 
-def time_axis(axes: Axes, times: np.ndarray) -> np.ndarray:
-    """Positions for the given times. Text labels become ticks at their row numbers."""
-    if times.dtype.kind in "iufM":
-        return times
-    ticks = np.unique(np.linspace(0, len(times) - 1, _MOST_TEXT_TICKS).astype(int))
-    axes.set_xticks(ticks, [label(times[tick], _TICK_WIDTH) for tick in ticks])
-    return np.arange(len(times))
+def labelled_axis(axes: Axes, count: int, label_of: Callable[[int], object]) -> np.ndarray:
+    """Positions for times that have only an order. A few of their labels become ticks."""
+    ticks = np.unique(np.linspace(0, count - 1, _MOST_TEXT_TICKS).astype(int)).tolist() if count else []
+    axes.set_xticks(ticks, [label(label_of(tick), _TICK_WIDTH) for tick in ticks])
+    return np.arange(count)

@@ -6,8 +6,9 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from jaxcp.facade import frames
-from jaxcp.facade.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, label, time_axis
+from jaxcp.base.tables import Row, format_cell
+from jaxcp.facade.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, label, labelled_axis
+from jaxcp.facade.tables.times import Kind
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -15,12 +16,11 @@ if TYPE_CHECKING:
 
     from jaxcp.bayes.filtering import Bocd
     from jaxcp.detection.columns import HostChanges
-    from jaxcp.facade.detection.inputs import Table
     from jaxcp.facade.detection.report import DetectReport
-    from jaxcp.facade.detection.screen import ScreenReport
+    from jaxcp.facade.detection.tested import Tested
+    from jaxcp.facade.tables.table import Table
 
 _MOST_PANELS = 8
-_MOST_MARKED = 100
 _MOST_DOTTED = 200  # the dots of a longer series would run together
 _LEAST_HEIGHT, _MARGIN_HEIGHT, _PANEL_HEIGHT = 4, 0.6, 1.6  # inches
 _TITLE_WIDTH = 95  # characters
@@ -28,18 +28,19 @@ _PALEST = 1e-4  # the probability at the foot of the colour scale
 _WORTH_SHOWING = 1e-3  # run lengths that never get this probable are cut off
 
 
-def _positions(axes: "Axes", table: "Table", n: int) -> np.ndarray:
-    if table.times is None:
+def _positions(axes: "Axes", table: "Table", rows: slice) -> np.ndarray:
+    if table.labels is None:
         axes.set_xlabel("row")
-        return np.arange(n)
-    dates = frames.as_dates(table.times)
-    return time_axis(axes, np.asarray(table.times) if dates is None else dates)
+        return np.arange(rows.stop - rows.start)
+    if table.times.kind is Kind.RANKS:
+        return labelled_axis(axes, rows.stop - rows.start, lambda row: table.label(rows.start + row))
+    return table.times._replace(keys=table.times.keys[rows]).as_column()
 
 
-def _panels(figure: "Figure", count: int, columns: int = 1) -> list["Axes"]:
+def _panels(figure: "Figure", count: int, columns: int = 1, *, shares_time: bool = True) -> list["Axes"]:
     rows = math.ceil(count / columns)
     figure.set_figheight(max(_LEAST_HEIGHT, _MARGIN_HEIGHT + _PANEL_HEIGHT * rows))
-    grid = figure.subplots(rows, columns, sharex=True, squeeze=False).ravel()
+    grid = figure.subplots(rows, columns, sharex=shares_time, squeeze=False).ravel()
     for unused in grid[count:]:
         unused.remove()
     return list(grid[:count])
@@ -64,14 +65,17 @@ def _draw_fit(
 
 def _mark_changes(axes: "Axes", times: np.ndarray, report: "DetectReport", name: Hashable) -> None:
     numbers = [number for number, change in enumerate(report.changes) if name in change["moved"]]
-    if numbers:
-        places = times[[report.changepoints[number] for number in numbers]]
-        axes.vlines(
-            places, 0, 1, transform=axes.get_xaxis_transform(), color=ORANGE, linewidth=1, label="change"
-        )
-    for number in numbers[:_MOST_MARKED]:
-        first, last = report.intervals[number]
-        axes.axvspan(times[first], times[last], color=ORANGE, alpha=0.15, linewidth=0, label="95% interval")
+    if not numbers:
+        return
+    full_height = axes.get_xaxis_transform()
+    places = times[[report.changepoints[number] for number in numbers]]
+    axes.vlines(places, 0, 1, transform=full_height, color=ORANGE, linewidth=1, label="change")
+    spans = [
+        (times[first], times[last] - times[first]) for first, last in np.array(report.intervals)[numbers]
+    ]
+    axes.broken_barh(
+        spans, (0, 1), transform=full_height, color=ORANGE, alpha=0.15, lw=0, label="95% interval"
+    )
 
 
 def _draw_column(
@@ -108,44 +112,53 @@ def _draw_column(
 
 
 def draw_detection(
-    figure: "Figure", report: "DetectReport", table: "Table", found: "HostChanges | None"
+    figure: "Figure", title: str, report: "DetectReport", table: "Table", found: "HostChanges | None"
 ) -> None:
     """Each column with its level, season and incidents; each change with the interval for its location."""
-    names = report.columns[:_MOST_PANELS]
+    moved = [name for change in report.changes for name in change["moved"]]
+    names = list(dict.fromkeys([*moved, *report.columns]))[:_MOST_PANELS]
+    names.sort(key=report.columns.index)
     panels = _panels(figure, max(len(names), 1))
-    num_title_lines = 2 if report.reason else 1
-    title = " ".join(str(report).splitlines()[:num_title_lines])
     panels[0].set_title(label(title, _TITLE_WIDTH))
     if found is None:
         return
-    handles: dict[str, Any] = {}
-    for index, (axes, name) in enumerate(zip(panels, names)):
-        values = table.columns[name]
-        _draw_column(axes, _positions(axes, table, len(values)), values, report, found, index)
+    for axes, name in zip(panels, names):
+        values, index = table.columns[name], report.columns.index(name)
+        _draw_column(axes, _positions(axes, table, slice(0, len(values))), values, report, found, index)
         axes.set_ylabel(label(name, 40 if len(names) == 1 else 16))
         axes.label_outer()
-        handles |= {text: handle for handle, text in zip(*axes.get_legend_handles_labels())}
+    _add_legend(figure)
+
+
+def _add_legend(figure: "Figure") -> None:
+    handles = {
+        text: handle for axes in figure.axes for handle, text in zip(*axes.get_legend_handles_labels())
+    }
     below: Any = "outside lower center"  # Matplotlib's types lack it
-    figure.legend(list(handles.values()), list(handles), loc=below, ncols=len(handles))
+    if handles:
+        figure.legend(list(handles.values()), list(handles), loc=below, ncols=len(handles))
 
 
-def draw_screen(figure: "Figure", report: "ScreenReport", table: "Table") -> None:
-    """One column of each group that moved; if none did, the closest."""
-    rows = (report.leading() or sorted(report.rows, key=lambda row: row["p_value"]))[:_MOST_PANELS]
-    figure.suptitle(str(report).splitlines()[0], fontsize=10, x=0.01, ha="left")
-    if not rows:
-        return
-    panels = _panels(figure, len(rows), columns=2 if len(rows) > 2 else 1)
-    for axes, row in zip(panels, rows):
-        values = table.columns[row["column"]]
-        times = _positions(axes, table, len(values))
-        _draw_values(axes, times, values)
-        if row["location"] is not None:
-            axes.axvline(times[row["location"]], color=ORANGE)
-        axes.set_title(
-            f"{label(row['column'], 36)}: {row['verdict']}, p = {row['adjusted_p_value']:.2g}", fontsize=9
-        )
-        axes.set_xlabel("")
+def draw_many(figure: "Figure", title: str, table: "Table", shown: list[tuple[Row, "Tested"]]) -> None:
+    """The first few series, each with all its changes; and for `monitor`, its reference and recent rows."""
+    figure.suptitle(label(title, _TITLE_WIDTH), fontsize=11, x=0.01, ha="left")
+    shown = shown[:_MOST_PANELS]
+    panels = _panels(figure, len(shown), 2 if len(shown) > 2 else 1, shares_time=False) if shown else []
+    for axes, (row, series) in zip(panels, shown):
+        times = _positions(axes, table, series.rows)
+        _draw_values(axes, times, series.values)
+        for location in row["changepoints"]:
+            axes.axvline(times[location], color=ORANGE, linewidth=1, label="change")
+        for name, colour in (("reference", BLUE), ("recent", ORANGE)):
+            if row.get(name) and row[name][1] > row[name][0]:
+                first, stop = row[name]
+                axes.axvspan(times[first], times[stop - 1], color=colour, alpha=0.1, linewidth=0, label=name)
+        share = row["relative_size"]
+        by_how_much = f" of {share:+.1%}" if row["changepoints"] and share == share else ""
+        name = ", ".join(map(format_cell, series.name)) if isinstance(series.name, tuple) else series.name
+        axes.set_title(f"{label(name, 36)}: {row['verdict']}{by_how_much}", fontsize=9)
+        axes.tick_params(labelsize=8)
+    _add_legend(figure)
 
 
 def draw_run_lengths(figure: "Figure", x: np.ndarray, result: "Bocd") -> None:

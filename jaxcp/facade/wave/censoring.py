@@ -5,8 +5,9 @@ from collections.abc import Hashable, Iterable, Mapping
 import numpy as np
 
 from jaxcp.base.tables import Cell
-from jaxcp.facade import frames
-from jaxcp.facade.frames import TableLike
+from jaxcp.facade.tables import frames
+from jaxcp.facade.tables.frames import TableLike
+from jaxcp.facade.tables.times import Neighbours, key_of, read_times
 
 
 def censor_periods(wave_data: TableLike, periods: Iterable[Cell], *, period: Hashable = None) -> TableLike:
@@ -23,10 +24,12 @@ def censor_periods(wave_data: TableLike, periods: Iterable[Cell], *, period: Has
     frames.check_names([name], columns)
     if isinstance(periods, str) or not isinstance(periods, Iterable):
         raise ValueError(f"periods must be a list, such as a report's contaminated_periods; got {periods!r}")
-    rows = frames.as_list(columns[name])
-    unwanted = {frames.time_key(value) for value in frames.as_list(periods)}
-    is_kept = {value: value is None or frames.time_key(value) not in unwanted for value in set(rows)}
-    keep = np.array([is_kept[value] for value in rows], bool)
+    codes, labels = frames.factorize(columns[name])
+    unwanted = frames.as_list(periods)
+    is_unwanted = np.array([label in unwanted for label in labels], bool)
+    if strangers := [period for period in unwanted if period not in labels]:
+        is_unwanted |= _are_among(labels, strangers, name)
+    keep = ~is_unwanted[codes]
     if not isinstance(wave_data, Mapping):
         return frames.take_rows(wave_data, keep)
 
@@ -38,3 +41,12 @@ def censor_periods(wave_data: TableLike, periods: Iterable[Cell], *, period: Has
         key: frames.take_rows(value, keep) if is_per_row(key, value) else value
         for key, value in columns.items()
     }
+
+
+def _are_among(labels: list[Cell], periods: list[Cell], name: Hashable) -> np.ndarray:
+    """Which labels stand for one of the periods, though they are written otherwise."""
+    known = [label for label in labels if label is not None]
+    times = read_times(known, name, Neighbours(np.zeros(len(known)))) if known else None
+    keys = dict(zip(known, times.keys)) if times else {}
+    unwanted = {key_of(period, times, keys) for period in periods} - {None} if times else set()
+    return np.array([keys.get(label) in unwanted for label in labels], bool)

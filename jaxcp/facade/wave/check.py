@@ -9,8 +9,8 @@ import numpy as np
 
 from jaxcp.base import checks
 from jaxcp.base.tables import Cell, Row
-from jaxcp.facade import frames
-from jaxcp.facade.frames import TableLike
+from jaxcp.facade.tables import frames
+from jaxcp.facade.tables.frames import TableLike
 from jaxcp.facade.wave.panel import Layout, read_panel
 from jaxcp.facade.wave.published import published_rule, published_traces
 from jaxcp.facade.wave.randomization import UnjudgedError, randomization
@@ -56,7 +56,7 @@ def wave_stationarity_check(
         min_geos_per_cell: Leave out a cell with fewer geos.
         seed: For the relabellings.
         geo: The long table's column of geos.
-        period: Its column of dates, numbers or ISO text.
+        period: Its column of dates or numbers, which may be text.
         outcome: Its column of outcomes. Absent rows and NaN are skipped, unless a large geo stops reporting.
         cell: The column of cells, in the table or in `assignment`.
         assignment: A table with the columns `geo` and `cell`, or a dict from geos to cells.
@@ -79,6 +79,10 @@ def wave_stationarity_check(
     control_cell = panel.cells[panel.control]
     fields: Row = {"method": method, "threshold": threshold, "control_cell": control_cell}
     fields |= {"test_periods": panel.periods, "n_test_periods": len(panel.periods)}
+    fields |= {
+        "_opening": panel.opening,
+        "_times": panel.times._replace(keys=panel.times.keys[panel.is_test]),
+    }
     notes = [panel.window_note]
     try:
         if len(panel.periods) < FEWEST_PERIODS:
@@ -117,9 +121,8 @@ def wave_stationarity_check(
             note=" ".join(filter(None, [f"The wave could not be judged: {reason}.", *notes])),
         )
     flagged = bool(fields["breaks"])
-    fields["break_periods"] = frames.in_time_order(
-        at for periods in fields["cell_breaks"].values() for at in periods
-    )
+    onsets = {at for periods in fields["cell_breaks"].values() for at in periods}
+    fields["break_periods"] = sorted(onsets, key=panel.periods.index)
     return WaveReport(
         **fields,
         verdict="break" if flagged else "stable",

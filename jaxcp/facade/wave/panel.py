@@ -2,14 +2,15 @@
 
 import operator
 import re
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
 import numpy as np
 
-from jaxcp.base.tables import Cell
-from jaxcp.facade import frames
-from jaxcp.facade.frames import Column, TableLike
+from jaxcp.base.tables import Cell, format_cell
+from jaxcp.facade.tables import frames
+from jaxcp.facade.tables.frames import Column, TableLike
+from jaxcp.facade.tables.times import Neighbours, Times, key_of, read_times
 
 WAVE_KEYS = ("spend", "geo_idx", "y", "period_idx", "cell_idx")
 SPEND_NAME = re.compile(r"(spend|cost)(\b|_)", re.I)
@@ -41,71 +42,98 @@ class Panel(NamedTuple):
     cells: list[Cell]
     control: int
     is_test: np.ndarray
-    window_note: str = ""
+    window_note: str
+    times: Times  # of the periods
+    opening: list[str]  # how the table was read
 
 
 class _Rows(NamedTuple):
     """Either kind of input, with one entry a row."""
 
-    geos: list[Cell]
-    periods: list[Cell]
+    geos: Column
+    periods: Column
     y: np.ndarray
     cell_of: dict[Cell, Cell]  # by geo
     spend: np.ndarray | None
     guessed_spend: list[Hashable] | None = None  # the columns taken for spend, if the user named none
 
 
-def read_panel(data: TableLike, layout: Layout) -> Panel:
-    """Check the rows, and lay them out."""
+def read_panel(data: TableLike, layout: Layout, *, has_cells: bool = True) -> Panel:
+    """Check the rows, and lay them out. Without `has_cells`, a long table's geos all form one cell."""
+    columns = frames.columns_of(data, "wave_data")
     if isinstance(data, Mapping) and layout.geo is layout.period is layout.outcome is None:
-        given = _from_wave_dict(data)
+        given, layout = (
+            _from_wave_dict(data),
+            layout._replace(geo="geo_idx", period="period_idx", outcome="y"),
+        )
     else:
-        given = _from_long_table(frames.columns_of(data, "wave_data"), layout)
-    geos, periods, y, cell_of, spend, spend_names = given
-    if not len(y):
+        given = _from_long_table(columns, layout, has_cells)
+    if not len(given.y):
         raise ValueError("wave_data has no rows")
-    geo_labels, period_labels = _sorted(geos), frames.in_time_order(periods)
-    if unassigned := [geo for geo in geo_labels if cell_of.get(geo) is None]:
+    geo, geos = _in_order(given.geos, layout.geo)
+    period, periods, times = _periods(given.periods, layout.period, geo)
+    if unassigned := [name for name in geos if given.cell_of.get(name) is None]:
         raise ValueError(f"these geos have no cell: {frames.listed(unassigned, 10)}")
-    rows, columns = _positions(geos, geo_labels), _positions(periods, period_labels)
-    slots, first, counts = np.unique(
-        rows * len(period_labels) + columns, return_index=True, return_counts=True
-    )
-    if len(slots) < len(y):
-        twice = [f"geo {geos[row]} in period {_text(periods[row])}" for row in first[counts > 1]]
+    slots, first, counts = np.unique(geo * len(periods) + period, return_index=True, return_counts=True)
+    if len(slots) < len(geo):
+        twice = [f"geo {geos[geo[row]]} in period {_text(periods[period[row]])}" for row in first[counts > 1]]
         raise ValueError(
             f"there are duplicate rows for {frames.listed(twice, quoted=False)}; keep one, or sum them"
         )
-    outcome = np.full((len(geo_labels), len(period_labels)), np.nan)
-    outcome[rows, columns] = y
+    outcome = np.full((len(geos), len(periods)), np.nan)
+    outcome[geo, period] = given.y
 
-    cells = _sorted(cell for cell in cell_of.values() if cell is not None)
-    cell = _positions([cell_of[geo] for geo in geo_labels], cells)
-    varies = _spend_varies(spend, columns, cell[rows], len(period_labels))
-    is_test, note = _test_window(period_labels, layout, varies, spend_names)
+    cells = _sorted({cell for cell in given.cell_of.values() if cell is not None})
+    cell = np.array([cells.index(given.cell_of[name]) for name in geos])
+    varies = _spend_varies(given.spend, period, cell[geo], len(periods))
+    is_test, note = _test_window(periods, times, layout, varies, given.guessed_spend)
+    used = layout.geo, layout.period, layout.outcome, layout.cell, *WAVE_KEYS, *frames.as_names(layout.spend)
+    unused = [format_cell(name) for name in columns if name not in (*used, *(given.guessed_spend or ()))]
+    opening = [
+        f"Time: {format_cell(layout.period)}, {len(periods):,} periods in order from "
+        f"{format_cell(periods[0])} to {format_cell(periods[-1])}.",
+        f"Values: {format_cell(layout.outcome)}, of {len(geos):,} geos{f' in {len(cells):,} cells' * has_cells}.",
+        *[f"Left out: {frames.listed(unused, quoted=False)}."] * bool(unused),
+    ]
     return Panel(
-        outcome, cell, geo_labels, period_labels, cells, _control(cells, layout.control), is_test, note
+        outcome, cell, geos, periods, cells, _control(cells, layout.control), is_test, note, times, opening
     )
+
+
+def _periods(column: Column, name: Hashable, geo: np.ndarray) -> tuple[np.ndarray, list[Cell], Times]:
+    """Each row's place among the periods; and those in order, as labels and as times."""
+    codes, labels = _labels(column, name)
+    times = read_times(column, name, Neighbours(geo))
+    if times is None:
+        raise ValueError(
+            f"periods such as {frames.listed(labels, 2)} have no plain order; use dates or numbers"
+        )
+    keys, first_rows, places = np.unique(times.keys, return_index=True, return_inverse=True)
+    if len(keys) > len(labels):
+        raise ValueError(f"the periods in {name!r} start again, so their order is not plain; use dates")
+    return places, [labels[code] for code in codes[first_rows]], times._replace(keys=keys)
 
 
 def _text(value: Cell) -> str:
     return str(value).removesuffix(" 00:00:00")
 
 
-def _sorted(labels: Cell) -> list[Cell]:
-    return sorted(set(labels), key=lambda label: (isinstance(label, str), label))
+def _sorted(labels: Iterable[Cell]) -> list[Cell]:
+    return sorted(labels, key=lambda label: (isinstance(label, str), label))
 
 
-def _positions(values: list[Cell], labels: list[Cell]) -> np.ndarray:
-    position = {label: index for index, label in enumerate(labels)}
-    return np.array([position[value] for value in values])
+def _in_order(column: Column, name: Hashable) -> tuple[np.ndarray, list[Cell]]:
+    """Each row's place among the sorted labels, and those."""
+    codes, labels = _labels(column, name)
+    place = {label: index for index, label in enumerate(_sorted(labels))}
+    return np.array([place[label] for label in labels])[codes], list(place)
 
 
-def _labels(column: Column, name: Hashable) -> list[Cell]:
-    values = frames.as_list(column)
-    if None in values:
-        raise ValueError(f"{name!r} is missing at row {values.index(None)}")
-    return values
+def _labels(column: Column, name: Hashable) -> tuple[np.ndarray, list[Cell]]:
+    codes, labels = frames.factorize(column)
+    if None in labels:
+        raise ValueError(f"{name!r} is missing at row {np.argmax(codes == labels.index(None))}")
+    return codes, labels
 
 
 def _numbers(column: Column, name: Hashable) -> np.ndarray:
@@ -126,7 +154,7 @@ def _from_wave_dict(wave: Mapping[str, Column]) -> _Rows:
                 f"wave_data[{key!r}] must have one entry for each of y's rows, {np.shape(wave['y'])}; "
                 f"got {np.shape(wave[key])}"
             )
-    geos, periods = (_labels(np.asarray(wave[key]), key) for key in ("geo_idx", "period_idx"))
+    geos, periods = (np.asarray(wave[key]) for key in ("geo_idx", "period_idx"))
     cell_of = {
         geo: cell if cell is None else int(cell)
         for geo, cell in enumerate(frames.as_list(np.asarray(wave["cell_idx"])))
@@ -134,31 +162,29 @@ def _from_wave_dict(wave: Mapping[str, Column]) -> _Rows:
     return _Rows(geos, periods, _numbers(wave["y"], "y"), cell_of, _numbers(wave["spend"], "spend"))
 
 
-def _from_long_table(columns: dict[Hashable, Column], layout: Layout) -> _Rows:
+def _from_long_table(columns: dict[Hashable, Column], layout: Layout, has_cells: bool) -> _Rows:
     is_mapping = isinstance(layout.assignment, Mapping) and layout.geo not in layout.assignment
-    for role in ("geo", "period", "outcome", *(() if is_mapping else ("cell",))):
+    for role in ("geo", "period", "outcome", *(["cell"] if has_cells and not is_mapping else [])):
         if getattr(layout, role) is None:
             raise ValueError(
                 f"{role} must name a column of the long table: one of {frames.listed(list(columns), 60)}"
             )
-    spend_names: list[Hashable] = (
-        [layout.spend] if isinstance(layout.spend, str) else list(layout.spend or ())
-    )
+    spend_names = frames.as_names(layout.spend)
     frames.check_names([layout.geo, layout.period, layout.outcome, *spend_names], columns)
     if len({len(columns[name]) for name in (layout.geo, layout.period, layout.outcome)}) > 1:
         raise ValueError("wave_data's columns must have the same length")
-    geos, periods = (_labels(columns[name], name) for name in (layout.geo, layout.period))
+    geos, periods = columns[layout.geo], columns[layout.period]
+    # Two files often disagree on whether a geo is 7 or "7".
+    known = {str(geo): geo for geo in frames.factorize(geos)[1]}
 
-    if is_mapping:
+    if not has_cells:
+        pairs: list[tuple[Cell, ...]] = [(geo, 0) for geo in known]
+    elif is_mapping:
         pairs = list(layout.assignment.items())
     else:
         source = columns if layout.assignment is None else frames.columns_of(layout.assignment, "assignment")
         frames.check_names([layout.geo, layout.cell], source)
-        pairs = list(
-            dict.fromkeys(zip(frames.as_list(source[layout.geo]), frames.as_list(source[layout.cell])))
-        )
-    # Two files often disagree on whether a geo is 7 or "7".
-    known = {str(geo): geo for geo in set(geos)}
+        pairs = frames.combinations([source[layout.geo], source[layout.cell]])[1]
     cell_of: dict[Cell, Cell] = {}
     for geo, cell in ((known.get(str(geo), geo), cell) for geo, cell in pairs if cell is not None):
         if cell_of.setdefault(geo, cell) != cell:
@@ -173,10 +199,10 @@ def _from_long_table(columns: dict[Hashable, Column], layout: Layout) -> _Rows:
 
 
 def _test_window(
-    periods: list[Cell], layout: Layout, varies: np.ndarray, guessed: list[Cell] | None
+    periods: list[Cell], times: Times, layout: Layout, varies: np.ndarray, guessed: list[Cell] | None
 ) -> tuple[np.ndarray, str]:
     """The test periods, and a note on how they were found. Spend settles what `start` and `end` leave open."""
-    is_inside = _within_bounds(periods, layout)
+    is_inside = _within_bounds(periods, times, layout)
     if layout.start is not None and layout.end is not None:
         return is_inside, ""
     varies = varies & is_inside
@@ -202,15 +228,14 @@ def _test_window(
     return is_test, "" if (is_test == is_inside).all() else f"{note}; its periods are {by_spend}."
 
 
-def _within_bounds(periods: list[Cell], layout: Layout) -> np.ndarray:
+def _within_bounds(periods: list[Cell], times: Times, layout: Layout) -> np.ndarray:
     is_inside = np.ones(len(periods), bool)
     for name, bound, holds in (("start", layout.start, operator.ge), ("end", layout.end, operator.le)):
         if bound is None:
             continue
-        try:
-            is_inside &= [holds(frames.time_key(period), frames.time_key(bound)) for period in periods]
-        except TypeError:
-            raise ValueError(f"{name} must be a period such as {_text(periods[0])}, got {bound!r}") from None
+        if (key := key_of(bound, times, dict(zip(periods, times.keys)))) is None:
+            raise ValueError(f"{name} must be a period such as {_text(periods[0])}, got {bound!r}")
+        is_inside &= holds(times.keys, key)
     if not is_inside.any():
         raise ValueError(
             f"no period lies from start to end; the data runs from {_text(periods[0])} to {_text(periods[-1])}"

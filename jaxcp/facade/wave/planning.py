@@ -1,6 +1,7 @@
 """How large a shock would the guard catch?"""
 
 import dataclasses
+from collections.abc import Sequence
 from functools import partial
 from statistics import NormalDist
 from typing import TYPE_CHECKING
@@ -11,8 +12,8 @@ import numpy as np
 from jaxcp.backend.devices import device_for
 from jaxcp.base import checks
 from jaxcp.base.tables import Cell, Row, format_cell, format_table
-from jaxcp.facade.frames import TableLike
 from jaxcp.facade.report import Report
+from jaxcp.facade.tables.frames import TableLike
 from jaxcp.facade.wave.panel import Layout, read_panel
 from jaxcp.facade.wave.randomization import FEWEST_EARLIER_PERIODS, typical_unit
 from jaxcp.waves.guard import FEWEST_PERIODS, wave_test
@@ -39,6 +40,7 @@ class WavePlan(Report):
     curve: list[Row]
     """`shock` and `power` at each size tried."""
     note: str
+    _opening: list[str] = dataclasses.field(compare=False)
 
     def _shown(self, shock: float) -> str:
         return f"{100 * shock:.3g}%" if self.relative else format_cell(shock)
@@ -54,7 +56,7 @@ class WavePlan(Report):
             f"Over {self.num_periods} periods the guard catches {caught} {self.power:.0%} of the time, "
             f"with {self.false_alarm_rate:.1%} false alarms."
         )
-        return "\n".join(filter(None, [headline, self.note, format_table(rows)]))
+        return "\n".join([*self._opening, "", *filter(None, [headline, self.note]), format_table(rows)])
 
     def _table(self) -> tuple[list[Row], None]:
         return self.curve, None
@@ -69,6 +71,7 @@ def plan_wave(
     pre_period: TableLike,
     *,
     num_periods: int,
+    cell_sizes: Sequence[int] | None = None,
     power: float = 0.8,
     alpha: float = 0.05,
     relative: bool | None = None,
@@ -82,6 +85,7 @@ def plan_wave(
         pre_period: A wave dict or long table whose cells have the planned sizes. Where it shows a test
             window, by spend or by `start`, only the periods before that are used.
         num_periods: The planned number of test periods.
+        cell_sizes: The number of geos in each cell, for a table that has no cells yet. They may leave geos over.
         power: The wanted chance of catching the shock.
         alpha: The guard's false-alarm rate.
         relative: Whether a shock scales with each geo's mean; by default, if all those are positive.
@@ -92,11 +96,13 @@ def plan_wave(
     checks.check_static_count(minimum=FEWEST_PERIODS, num_periods=num_periods)
     checks.check_static_count(num_waves=num_waves)
     checks.PROBABILITY.check_scalar(power=power, alpha=alpha)
-    panel = read_panel(pre_period, Layout(**layout))
+    panel = read_panel(pre_period, Layout(**layout), has_cells=cell_sizes is None)
     history = panel.y[:, : panel.is_test.argmax() or None]
     has_data = np.isfinite(history).any(1)
     history, cell = history[has_data], panel.cell[has_data]
     num_geos, length = history.shape
+    if cell_sizes is not None:
+        cell = _cells_of(cell_sizes, num_geos)
     if length < FEWEST_PERIODS or np.isinf(history).any():
         raise ValueError(
             f"pre_period must hold at least {FEWEST_PERIODS} periods before the test, and no infinity"
@@ -107,7 +113,7 @@ def plan_wave(
     y, level = history / unit, means[:, None] / unit
 
     rng, notes = np.random.default_rng(seed), []
-    geos = rng.permuted(np.tile(np.arange(num_geos), (num_waves, 1)), axis=1)
+    geos = rng.permuted(np.tile(np.arange(num_geos), (num_waves, 1)), axis=1)[:, : len(cell)]
     if length >= num_periods:
         # The periods that a wave leaves over serve as its history.
         times = (rng.integers(0, length - num_periods + 1, (num_waves, 1)) + np.arange(length)) % length
@@ -150,4 +156,14 @@ def plan_wave(
     # Power rises with the shock about as a Normal distribution function does.
     wanted, *around = (NormalDist().inv_cdf(min(max(p, 1e-3), 1 - 1e-3)) for p in (power, *powers[pair]))
     smallest = None if enough is None else float(np.interp(wanted, around, shocks[pair]))
-    return WavePlan(smallest, relative, power, num_periods, powers[0], curve, " ".join(notes))
+    return WavePlan(smallest, relative, power, num_periods, powers[0], curve, " ".join(notes), panel.opening)
+
+
+def _cells_of(sizes: Sequence[int], num_geos: int) -> np.ndarray:
+    if np.ndim(sizes) != 1 or len(sizes) < 2:
+        raise ValueError(f"cell_sizes must list the sizes of at least two cells, got {sizes!r}")
+    for size in sizes:
+        checks.check_static_count(cell_sizes=size)
+    if sum(sizes) > num_geos:
+        raise ValueError(f"cell_sizes add up to {sum(sizes):,} geos, but only {num_geos:,} have data")
+    return np.repeat(np.arange(len(sizes)), sizes)

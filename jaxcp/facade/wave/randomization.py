@@ -10,7 +10,7 @@ from jax import Array
 from jaxcp.backend.devices import device_for
 from jaxcp.base.columns import standardise
 from jaxcp.base.tables import Cell, Row
-from jaxcp.facade import frames
+from jaxcp.facade.tables import frames
 from jaxcp.facade.wave.panel import Panel
 from jaxcp.facade.wave.report import shock_row
 from jaxcp.waves.guard import Null, wave_test
@@ -98,8 +98,8 @@ def randomization(panel: Panel, history: np.ndarray, alpha: float, fewest: int, 
         "p_value": round(float(found.p_value), 6),
         "breaks": breaks,
         "contaminated_periods": frames.take_rows(panel.periods, is_contaminated),
-        "cell_breaks": _onsets_by("cell", breaks),
-        "geo_breaks": _onsets_by("geo", breaks),
+        "cell_breaks": _onsets_by("cell", breaks, panel),
+        "geo_breaks": _onsets_by("geo", breaks, panel),
         "n_series": int(is_seen.any(1).sum()) - 1,
         "_series": {
             name: series * unit
@@ -160,9 +160,9 @@ def _geo_rows(panel: Panel, found: WaveTest, geos: np.ndarray, unit: float) -> l
     ]
 
 
-def _onsets_by(role: str, breaks: list[Row]) -> dict[Cell, list[Cell]]:
+def _onsets_by(role: str, breaks: list[Row], panel: Panel) -> dict[Cell, list[Cell]]:
     names = dict.fromkeys(shock[role] for shock in breaks if shock[role] is not None)
     return {
-        name: frames.in_time_order(shock["onset"] for shock in breaks if shock[role] == name)
+        name: sorted({shock["onset"] for shock in breaks if shock[role] == name}, key=panel.periods.index)
         for name in names
     }

@@ -9,6 +9,7 @@ import numpy as np
 
 from jaxcp.base.tables import Cell, Row, format_cell, plain
 from jaxcp.facade.report import Report
+from jaxcp.facade.tables.times import Times
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -52,6 +53,8 @@ class WaveReport(Report):
     n_series: int = 0
     threshold: float
     note: str = ""
+    _opening: list[str] = dataclasses.field(compare=False)
+    _times: Times = dataclasses.field(compare=False)  # of the test periods
     _traces: Callable[[], dict[Cell, list[float]]] = dataclasses.field(default=dict, compare=False)
     _series: dict[Cell, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
     _geo_series: dict[Cell, np.ndarray] = dataclasses.field(default_factory=dict, compare=False)
@@ -69,11 +72,12 @@ class WaveReport(Report):
     def to_dict(self) -> Row:
         return super().to_dict() | plain({"max_cp_prob": self.max_cp_prob, "cp_prob": self.cp_prob})
 
-    def _summary(self) -> str:
+    def _headline(self) -> str:
         evidence = "" if self.p_value is None else f" (p = {self.p_value:.3g})"
-        lines = [
-            f"{self.verdict.capitalize()}{evidence}: {self.n_test_periods} test periods{_span(self.test_periods)}."
-        ]
+        return f"{self.verdict.capitalize()}{evidence}: {self.n_test_periods} test periods{_span(self.test_periods)}."
+
+    def _summary(self) -> str:
+        lines = [*self._opening, "", self._headline()]
         lines += [f"  {_sentence(shock)}" for shock in self.breaks[:_MOST_LINES]]
         if len(self.breaks) > _MOST_LINES:
             lines.append(f"  And {len(self.breaks) - _MOST_LINES:,} more, which `breaks` lists.")
@@ -89,7 +93,7 @@ class WaveReport(Report):
     def _draw(self, figure: "Figure") -> None:
         from jaxcp.facade.plots.waves import draw_wave
 
-        draw_wave(figure, self, self._series, self._geo_series)
+        draw_wave(figure, self._headline(), self, self._times, self._series, self._geo_series)
 
 
 def _sentence(shock: Row) -> str:

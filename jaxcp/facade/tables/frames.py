@@ -1,8 +1,6 @@
-"""Columns and times of NumPy, pandas and Polars objects, without importing the last two."""
+"""Columns of NumPy, pandas and Polars objects, without importing the last two."""
 
-import datetime
 import difflib
-import re
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
@@ -15,9 +13,9 @@ Column = Any
 """A list, a NumPy array, a pandas or Polars Series, or a pandas index."""
 TableLike = Any
 """A pandas or Polars data frame, a dict of columns, a structured array or a 2-D array."""
+Names = Hashable | Iterable[Hashable]
+"""One column's name, or several."""
 
-_NUMBER = re.compile(r"(\d+)")
-_YEAR_DIGITS = 4
 _MOST_NAMES_LISTED = 60
 
 
@@ -25,11 +23,6 @@ def is_structured(data: object) -> bool:
     """Whether `data` is a NumPy array with named fields."""
     dtype = getattr(data, "dtype", None)
     return bool(getattr(dtype, "names", None))
-
-
-def is_date(value: object) -> bool:
-    """Whether `value` is a date, a datetime or a pandas Period."""
-    return isinstance(value, datetime.date) or hasattr(value, "to_timestamp")
 
 
 def columns_of(table: TableLike, name: str = "table") -> dict[Hashable, Column]:
@@ -52,6 +45,13 @@ def columns_of(table: TableLike, name: str = "table") -> dict[Hashable, Column]:
     return dict(enumerate(array.T))
 
 
+def as_names(names: Names) -> list[Hashable]:
+    """One column's name or several, as a list."""
+    if isinstance(names, Iterable) and not isinstance(names, str):
+        return list(dict.fromkeys(names))
+    return [] if names is None else [names]
+
+
 def check_names(wanted: Iterable[Hashable], names: Iterable[Hashable]) -> None:
     """Refuse an unknown column, and list the real ones."""
     names = list(names)
@@ -70,6 +70,11 @@ def listed(values: Sequence[object], most: int = 5, *, quoted: bool = True) -> s
         repr(value) if quoted and isinstance(value, str) else str(value) for value in values[:most]
     )
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
+
+
+def by_position(column: Column) -> Column:
+    """What indexes a column by row number, whatever its pandas index."""
+    return getattr(column, "iloc", column)
 
 
 def as_list(column: Column) -> list[Cell]:
@@ -93,13 +98,14 @@ def _is_missing(value: object) -> bool:
 
 def as_numbers(column: Column) -> np.ndarray | None:
     """A column as floats, with NaN for missing values; None if it holds text, dates or the like."""
+    if any(isinstance(value, str | bytes) for value in as_list(by_position(column)[:1])):
+        return None  # without copying a long column of text
     array = np.asanyarray(column)
     if array.dtype.kind == "O":
-        values = as_list(array.ravel())
-        if any(isinstance(value, str | bytes) for value in values):
+        if any(isinstance(value, str | bytes) for value in array.flat):
             return None
         try:
-            numbers = [np.nan if value is None else float(value) for value in values]
+            numbers = [np.nan if value is None else float(value) for value in as_list(array.ravel())]
         except (TypeError, ValueError):
             return None
         return np.array(numbers).reshape(array.shape)
@@ -108,59 +114,32 @@ def as_numbers(column: Column) -> np.ndarray | None:
     return np.ma.filled(array if array.dtype == np.float32 else array.astype(np.float64), np.nan)
 
 
-def as_dates(column: Column) -> np.ndarray | None:
-    """A column of dates as datetime64, in UTC if they have a zone; None for any other column."""
-    values = np.asarray(column)
-    if values.dtype.kind == "O" and len(values) and is_date(values[0]):
-        return np.array(
-            [time_key(value) if is_date(value) else None for value in as_list(values)], "datetime64[us]"
-        )
-    return values if values.dtype.kind == "M" else None
+def factorize(column: Column) -> tuple[np.ndarray, list[Cell]]:
+    """Each row's place among the distinct values, and those in order of appearance. None is a missing one."""
+    if not len(column):
+        return np.zeros(0, int), []
+    if hasattr(column, "factorize"):  # pandas
+        codes, distinct = column.factorize(use_na_sentinel=False)
+    elif hasattr(column, "replace_strict") and not column.dtype.is_object():  # Polars
+        distinct = column.unique(maintain_order=True)
+        codes = column.replace_strict(distinct, np.arange(len(distinct))).to_numpy()
+    elif isinstance(column, np.ndarray) and column.dtype.kind != "O":
+        _, first_rows, ranks = np.unique(column, return_index=True, return_inverse=True)
+        codes, distinct = np.argsort(np.argsort(first_rows))[ranks], column[np.sort(first_rows)]
+    else:
+        places: dict[Cell, int] = {}
+        codes = np.array([places.setdefault(value, len(places)) for value in as_list(column)], int)
+        distinct = places
+    return codes, as_list(distinct)
 
 
-def time_key(value: Cell) -> Cell:
-    """What puts a time in order: a number, a UTC datetime, or the parts of text such as "week 10"."""
-    if isinstance(value, np.generic):
-        value = as_list(np.array([value]))[0]
-    if isinstance(value, str):
-        try:
-            return float(value)
-        except ValueError:
-            pass
-        try:
-            value = datetime.datetime.fromisoformat(value.strip())
-        except ValueError:
-            parts = _NUMBER.split(value.strip())  # text and numbers by turns
-            numbers = parts[1::2]
-            # With several numbers, only a leading year tells which matters most.
-            if len(numbers) == 1 or (numbers and len(numbers[0]) == _YEAR_DIGITS):
-                return tuple(int(part) if index % 2 else part for index, part in enumerate(parts))
-            raise ValueError(
-                f"the time {value!r} has no plain order; use dates, numbers or ISO text such as 2024-01-31"
-            ) from None
-    value = value.to_timestamp() if hasattr(value, "to_timestamp") else value
-    if isinstance(value, datetime.datetime):
-        return value.astimezone(datetime.UTC).replace(tzinfo=None) if value.tzinfo else value
-    return datetime.datetime.combine(value, datetime.time()) if isinstance(value, datetime.date) else value
-
-
-def in_time_order(times: Iterable[Hashable]) -> list[Cell]:
-    """The distinct times, earliest first."""
-    keys = {time: time_key(time) for time in dict.fromkeys(times)}
-    kinds = {_kind_of_time(key): time for time, key in keys.items()}
-    if len(kinds) > 1:
-        raise ValueError(
-            f"times such as {listed(list(kinds.values()), 2)} have no plain order; use dates, numbers or ISO text"
-        )
-    return sorted(keys, key=keys.__getitem__)
-
-
-def _kind_of_time(key: object) -> Hashable:
-    """Only keys of one kind can be compared: numbers, dates, or numbers set in the same text."""
-    if isinstance(key, tuple):
-        text_parts = key[::2]
-        return text_parts
-    return "date" if isinstance(key, datetime.datetime) else "number"
+def combinations(columns: Sequence[Column]) -> tuple[np.ndarray, list[tuple[Cell, ...]]]:
+    """`factorize` for several columns together."""
+    codes, distinct = zip(*map(factorize, columns))
+    sizes = [len(values) for values in distinct]
+    joint_codes, joint = factorize(np.ravel_multi_index(codes, sizes))
+    places = np.transpose(np.unravel_index(joint, sizes)).tolist()
+    return joint_codes, [tuple(values[at] for values, at in zip(distinct, place)) for place in places]
 
 
 def take_rows(table: TableLike | Column, keep: np.ndarray) -> TableLike | Column:

@@ -1,0 +1,1 @@
+"""One reading of a table and its times, for Python, the command line and the wave guard."""

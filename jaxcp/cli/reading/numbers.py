@@ -94,8 +94,8 @@ class NumberReader:
 
 
 def _may_group_by_full_stops(block: Block, words: pl.Series) -> bool:
-    """Numbers rounded to three places all have a point, in a file with no other sign of a decimal comma."""
+    """Numbers rounded to three places all have a point, are not money, and go with no sign of a decimal comma."""
     has_dotted_dates = (
         block.cells.head(1).select(pl.col(pl.String).str.contains(_DOTTED_DATE)).to_numpy().any()
     )
-    return block.separator == ";" or has_dotted_dates or words.str.contains(r"^[^.]*[1-9][^.]*$").any()
+    return block.separator == ";" or has_dotted_dates or words.str.contains(r"^[^.]*[1-9][^.]*$|[$€£¥]").any()

@@ -53,7 +53,9 @@ def check_one_row_a_time(times: Times, names: list[Hashable], series: np.ndarray
     by = "NAME" if label is None else repr(label)
     advice = f"Name the column that tells them apart: screen(table, by={by}), or jaxcp screen --by {by}"
     if label is None:
-        advice += ". If the rows are one series, exclude the time; if they are batches, see --reduce"
+        advice += ". If the rows are one series, exclude the column of times"
+    if times.kind is Kind.NUMBERS and FEWEST_POINTS <= np.sum(rows.steps(written) < 0) < len(written) / 4:
+        advice += ". If the time starts again with each batch of one process, give it as --time with --reduce"
     subject = f"column {names[0]!r}" if names else "the time"
     raise ValueError(
         f"{subject} has several rows for one time, so the table may hold several series. {advice}"

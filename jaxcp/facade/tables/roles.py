@@ -34,7 +34,7 @@ _CALENDAR_NAME = re.compile(
     r"(?i)(?:fiscal|iso|calendar)?[ _]?(year|quarter|month|weekday|week|day|hour)[ _]?(?:no|num|number|of.*)?"
 )
 _ID_NAME = re.compile(
-    r"(?i:(?<![a-z])(id|uid|key|code|zip|sku|geo)$|^__index_level|^unnamed: \d)|[a-z]I[Dd]$"
+    r"(?i:(?<![a-z])(id|uid|key|code|zip|sku|geo)$|^(geo.)?(group|cell|arm)$|^__index_level|^unnamed: \d)|[a-z]I[Dd]$"
 )
 _SERIAL_NAME = re.compile(
     r"(?i)(^index|^column 1|#|(?<![a-z])(idx|no\.?|nr|num|number|seq|row|run|batch|lot|build|revision|ticket))$"

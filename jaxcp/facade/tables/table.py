@@ -75,6 +75,8 @@ class Table:
             source = " and ".join(map(format_cell, self.time_names)) or "the rows' labels"
             time = f"{source}, {self.num_rows:,} rows from {first} to {last}"
         values = _named(self.columns, _MOST_NAMED) or "none"
+        if len(self.columns) > _MOST_NAMED:
+            values = f"{len(self.columns):,} columns: {_named(self.columns)}"
         if self.by:
             values += f", in {len(self.series):,} series by {' and '.join(map(format_cell, self.by))}"
         lines = [" ".join([f"Time: {time}.", *self.notes]), f"Values: {values}."]

@@ -20,8 +20,10 @@ _DATE_NAME = re.compile(r"date|datum|day|week|month|period|^time(stamp)?$", re.I
 _CYCLE = re.compile(
     r"(week|wk|kw|\bw\b).* (4[89]|5\d)$|month.* 1[12]$|hour.* 2[34]$|da?y.* 3[01]$| (5[23]|36[56])$"
 )
+_YEAR_FIRST = re.compile(r"(?i)\D*(\d{4}\D+|\d\d\W*[qw])\d")
+_YEAR_LAST = re.compile(r"(?i)\D*\d\d?\D+\d{4}|k?[qw]\D*\d\d?\D+\d\d")
 _FEWEST_STEPS_A_CYCLE = 3
-_SAME_STEP = 0.15  # months differ by less than this
+_LONG_WEEKEND, _LONGEST_STEP = 4 * DAY, 1.15  # the second is in usual steps, and allows for months
 
 
 class Kind(enum.Enum):
@@ -177,14 +179,18 @@ def _from_numbers(numbers: np.ndarray, name: Hashable, rows: Neighbours) -> Time
 
 def _numbers_in_text(values: list[Cell]) -> np.ndarray | None:
     """The order of labels such as "week 10", "2024-W05" and "Q1 24", if all are alike."""
-    if None in values or len({re.sub(r"\d+", "0", str(value)) for value in values}) != 1:
+    if len({re.sub(r"\d+", "0", str(value)) for value in values}) != 1:
         return None
     numbers = np.array([re.findall(r"\d+", str(value)) for value in values], float)
-    is_part_first = re.match(r"(?i)([a-z]*[qw][a-z]*\W*\d\d?|\d\d?\D)\D*(\d\d|\d{4})$", str(values[0]))
-    if numbers.shape[1] == 2 and is_part_first and re.search(r"(?i)^\D*[qw]|\d{4}$", str(values[0])):
+    if numbers.shape[1] == 1:
+        return numbers[:, 0]
+    if _YEAR_LAST.fullmatch(str(values[0])):
         numbers = numbers[:, ::-1]
-    elif numbers.shape[1] != 1 and not re.match(r"(?i)\D*(\d{4}\D|\d\d\W*[qw]\d)", str(values[0])):
+    elif not _YEAR_FIRST.match(str(values[0])):
         return None
+    years = numbers[:, 0]
+    if years.max() < 100 and np.ptp(years) > 50:
+        years[years < 50] += 100  # they cross into a new century
     return numbers @ 1000.0 ** np.arange(numbers.shape[1])[::-1]
 
 
@@ -226,13 +232,12 @@ def _only_reading(
     if is_plain or np.isnan(first.keys).any():
         return first
     in_order = [times for times in options if rows.direction(times.keys)]
-    if len(in_order) == 1:
-        # Dates that were sorted as text are in order under a wrong format, which spaces them less evenly.
-        evenness = {form: _evenness(keys) for form, keys in found.items()}
-        is_sorted_as_text = sorted(values) in (values, values[::-1])
-        if not is_sorted_as_text or evenness[str(in_order[0].form)] == max(evenness.values()):
+    # Dates that were sorted as text can look in order under a wrong format or year, but then have holes.
+    is_sorted_as_text = sorted(values) in (values, values[::-1]) and not (file and file.date_format)
+    is_doubtful = is_sorted_as_text and any(_has_holes(times.keys) for times in in_order)
+    if len({rows.direction(times.keys) for times in in_order}) == 1 and not is_doubtful:
+        if len(in_order) == 1:
             return in_order[0]
-    elif len({rows.direction(times.keys) for times in in_order}) == 1:
         if not file or any(times.kind is Kind.RANKS for times in in_order):
             return in_order[0]._replace(kind=Kind.RANKS)  # the order is plain, and the labels stay text
     mark = re.sub(r"\w", "", str(values[-1]))[:1]
@@ -245,6 +250,5 @@ def _only_reading(
     )
 
 
-def _evenness(keys: np.ndarray) -> float:
-    is_usual = abs(np.diff(np.unique(keys)) / usual_step(keys) - 1) < _SAME_STEP
-    return is_usual.sum() / max(len(is_usual), 1)
+def _has_holes(keys: np.ndarray) -> bool:
+    return bool((np.diff(np.unique(keys)) > max(_LONG_WEEKEND, _LONGEST_STEP * usual_step(keys))).any())

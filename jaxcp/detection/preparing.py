@@ -11,7 +11,7 @@ from jaxcp.base.gaps import Gaps
 from jaxcp.detection import usable
 from jaxcp.detection.medians import mean_where, typical_size
 from jaxcp.detection.scaling import LOG_EVIDENCE, Scale
-from jaxcp.detection.seasons import Periods, Seasons, fit_seasons
+from jaxcp.detection.seasons import Periods, Seasons, fit_seasons, has_cycles
 from jaxcp.detection.spread import find_spread, roughness
 from jaxcp.detection.stretches import earlier, running_sums
 from jaxcp.detection.taming import REACH, tame
@@ -60,6 +60,7 @@ class Prepared(NamedTuple):
     seasons: Seasons
     adjusted: Array  # less its seasons
     calm: Array  # with spikes pulled in too
+    roughness: Array
     sd: Array
     least_sd: Array  # what rounding alone would give
     heaviness: Array
@@ -67,8 +68,8 @@ class Prepared(NamedTuple):
     is_spread_change: Array
 
 
-def read(series: Series) -> Readings:
-    """A series needs ten readings that are not all alike, and no infinity."""
+def read(series: Series, periods: Periods | None) -> Readings:
+    """A series needs ten readings that are not all alike, two cycles of any given period, and no infinity."""
     is_given = (series.values == series.values) & (series.weights != 0)
     is_fill = usable.is_fill(series.values, is_given)
     is_sound = jnp.isfinite(series.values) & jnp.isfinite(series.time + series.weights) & (series.weights > 0)
@@ -82,6 +83,8 @@ def read(series: Series) -> Readings:
     varies = scales.exceeds_round_off(jnp.where(has_moved, abs(values - earlier(values)), 0).max(), values[0])
     is_in_order = ~(has_moved & (time < earlier(time))).any() & (time.max() > 0)
     valid = (is_sound | ~is_given).all() & is_in_order & varies & (gaps.size >= FEWEST_POINTS)
+    if periods is not None and periods.given is not None:
+        valid &= has_cycles(periods.given.max(), time)
     return Readings(gaps, values, time, weights, series.offset, is_fill, valid)
 
 
@@ -99,7 +102,8 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
     least_sd = jnp.maximum(_ROUNDING_SD * resolution, round_off)
 
     adjusted = z - seasons.values
-    spread = find_spread(roughness(adjusted, time, weights, size, resolution), size, least_sd)
+    sizes = roughness(adjusted, time, weights, size, resolution)
+    spread = find_spread(sizes, size, least_sd)
     sd = jnp.maximum(spread.sd / jnp.sqrt(weights), least_sd)
     tamed = tame(adjusted, jnp.maximum(REACH * sd, resolution), size)
     return Prepared(
@@ -109,6 +113,7 @@ def prepare(readings: Readings, periods: Periods | None, hindsight: Hindsight) -
         scale=scale,
         seasons=seasons,
         adjusted=adjusted,
+        roughness=sizes,
         sd=sd,
         least_sd=least_sd,
         is_spread_change=spread.is_change,

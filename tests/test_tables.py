@@ -61,7 +61,9 @@ def opening(table):
     return " ".join(" ".join(table.opening()).split())
 
 
-@pytest.mark.parametrize(("rows", "was"), [(slice(None, None, -1), "newest first"), (SHUFFLED, "not in order")])
+@pytest.mark.parametrize(
+    ("rows", "was"), [(slice(None, None, -1), "newest first"), (SHUFFLED, "not in order")]
+)
 @pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%b %d, %Y", "%Y%m%d", None])
 def test_rows_are_sorted_by_plain_times_and_the_report_says_so(read, form, rows, was):
     table = read({"date": (DAYS.strftime(form) if form else DAYS)[rows], "y": RISE[rows]})
@@ -145,7 +147,10 @@ def test_a_wave_reads_its_periods_in_the_same_way():
 _GAPS = np.random.default_rng(1).integers(1, 9, N)
 INDEXES = {
     "year and month": {"year": 2010 + np.arange(N) // 12, "month": np.arange(N) % 12 + 1},
-    "year and month's name": {"Month": pd.date_range("2010", periods=N, freq="MS").strftime("%B"), "Year": 2010 + np.arange(N) // 12},
+    "year and month's name": {
+        "Month": pd.date_range("2010", periods=N, freq="MS").strftime("%B"),
+        "Year": 2010 + np.arange(N) // 12,
+    },
     "year and quarter": {"year": 1990 + np.arange(N) // 4, "quarter": np.arange(N) % 4 + 1},
     "year, month and day": {"year": DAYS.year, "month": DAYS.month, "day": DAYS.day},
     "a date and its parts": {"date": DAYS, "month": DAYS.month, "day_of_week": DAYS.day_of_week},
@@ -179,7 +184,11 @@ def test_a_meter_s_bend_is_found():
 
 def test_a_time_of_day_joins_its_date(read):
     hours = pd.date_range("2024-01-01", periods=N, freq="h")[SHUFFLED]
-    for name, time_of_day in (("time", hours.strftime("%I:%M %p")), ("time", hours.time), ("hour", hours.hour)):
+    for name, time_of_day in (
+        ("time", hours.strftime("%I:%M %p")),
+        ("time", hours.time),
+        ("hour", hours.hour),
+    ):
         table = read({"date": hours.strftime("%Y-%m-%d"), name: time_of_day, "y": RISE[SHUFFLED]})
         assert_holds(table, y=RISE)
         assert (table.time_names, table.label(70)) == (["date", name], datetime.datetime(2024, 1, 3, 22))
@@ -218,7 +227,12 @@ def test_a_full_stop_that_may_group_thousands_is_refused(read_file):
 @pytest.mark.parametrize("unit", ["Y", "Q", "M", "W", "D", "h"])
 def test_parquet_s_other_kinds_of_column(read_file, unit):
     periods = pd.period_range("1990-01-01", periods=N, freq=unit)
-    others = {"kind": pd.Categorical(["a"] * N), "lists": [[1, 2]] * N, "bytes": [b"\xff"] * N, "record": [{"a": 1}] * N}
+    others = {
+        "kind": pd.Categorical(["a"] * N),
+        "lists": [[1, 2]] * N,
+        "bytes": [b"\xff"] * N,
+        "record": [{"a": 1}] * N,
+    }
     frame = pd.DataFrame(others | {"when": periods, "y": RISE}, index=np.cumsum(_GAPS))
     table = read_file(frame, ".parquet")
     assert_holds(table, y=RISE)
@@ -244,8 +258,28 @@ def test_excel_s_errors_serial_dates_and_own_numbers(read_file):
 
 
 DATES = (
-    *("%Y-%m-%d", "%Y/%m/%d", "%Y.%m.%d", "%Y%m%d", "%d/%m/%Y", "%m/%d/%Y", "%d.%m.%Y", "%d-%m-%Y", "%m-%d-%Y"),
-    *("%d/%m/%y", "%m/%d/%y", "%y-%m-%d", "%y/%m/%d", "%d.%m.%y", "%d-%b-%y", "%d %B %Y", "%b %d, %Y", "%b %d %y"),
+    *(
+        "%Y-%m-%d",
+        "%Y/%m/%d",
+        "%Y.%m.%d",
+        "%Y%m%d",
+        "%d/%m/%Y",
+        "%m/%d/%Y",
+        "%d.%m.%Y",
+        "%d-%m-%Y",
+        "%m-%d-%Y",
+    ),
+    *(
+        "%d/%m/%y",
+        "%m/%d/%y",
+        "%y-%m-%d",
+        "%y/%m/%d",
+        "%d.%m.%y",
+        "%d-%b-%y",
+        "%d %B %Y",
+        "%b %d, %Y",
+        "%b %d %y",
+    ),
     *("%a %d %b %Y", "%Y-%m-%dT%H:%M:%SZ", "%m/%d/%Y %I:%M %p", "%b %d", "%d-%b", "%d/%m", "%m/%d"),
 )
 MONTHS = "%Y-%m", "%m/%Y", "%b-%y", "%B %Y", "%y-%b", "%Y%m", "%m/%y", "%YM%m"
@@ -255,17 +289,29 @@ AROUND = "{}", "{}", "${}", "{} €", "{}%", " {} "
 
 def random_table(rng):
     """Its text; and the times and values that it stands for."""
-    form, step = (rng.choice(MONTHS), "MS") if rng.random() < 0.3 else (rng.choice(DATES), rng.choice(["D", "B", "7D", "MS"]))
-    count = rng.integers(10, 40 if "y" in form.lower() else 12, endpoint=True) * (1 if step == "MS" else rng.integers(1, 5))
-    times = pd.date_range(pd.Timestamp("1955") + pd.Timedelta(days=rng.integers(25_000)), periods=count, freq=step)
+    form, step = (
+        (rng.choice(MONTHS), "MS")
+        if rng.random() < 0.3
+        else (rng.choice(DATES), rng.choice(["D", "B", "7D", "MS"]))
+    )
+    count = rng.integers(10, 40 if "y" in form.lower() else 12, endpoint=True) * (
+        1 if step == "MS" else rng.integers(1, 5)
+    )
+    times = pd.date_range(
+        pd.Timestamp("1955") + pd.Timedelta(days=rng.integers(25_000)), periods=count, freq=step
+    )
     places, marks, around = rng.integers(4), rng.choice(MARKS), rng.choice(AROUND)
     values = np.round(10.0 ** rng.integers(7) * rng.normal(1, rng.choice([0.1, 1]), count), places)
     # So that no column is constant, or the same text as one of decimals to three places
     values[0] = 7
-    spelled = (f"{value:,.{places}f}".translate(str.maketrans(",.", marks)).replace("_", "") for value in values)
+    spelled = (
+        f"{value:,.{places}f}".translate(str.maketrans(",.", marks)).replace("_", "") for value in values
+    )
     frame = pd.DataFrame({"date": times.strftime(str(form)), "y": list(map(around.format, spelled))})
     orders = frame, frame, frame[::-1], frame.sample(frac=1, random_state=rng), frame.sort_values("date")
-    text = orders[rng.integers(5)].to_csv(sep=rng.choice(list(",;\t|")), index=False, quoting=int(rng.integers(2)))
+    text = orders[rng.integers(5)].to_csv(
+        sep=rng.choice(list(",;\t|")), index=False, quoting=int(rng.integers(2))
+    )
     return text, times, values
 
 

@@ -2,7 +2,7 @@
 
 import dataclasses
 
-MISSING = "", *"na n/a n.a. nan null none #n/a <na> nat - -- – — . \\n".split()
+MISSING = "", "na", "n/a", "n.a.", "nan", "null", "none", "#n/a", "<na>", "nat", "\\n", "--", *"-–—."
 
 
 @dataclasses.dataclass(frozen=True)

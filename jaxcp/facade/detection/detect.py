@@ -12,7 +12,7 @@ from jaxcp.detection.deciding import CHANNEL_FIELDS, Verdict
 from jaxcp.facade.detection.findings import question, relative, verdict_of
 from jaxcp.facade.detection.report import TOO_EARLY, DetectReport
 from jaxcp.facade.tables.frames import Column, Names, TableLike, listed
-from jaxcp.facade.tables.roles import TOO_FEW_READINGS, ExclusionKind
+from jaxcp.facade.tables.roles import NOT_VALUES, TOO_FEW_READINGS, ExclusionKind
 from jaxcp.facade.tables.table import Table, read_table
 
 _FLAT = 3  # an incident whose peak is within this many noise sds of its mean has that mean as its depth
@@ -182,15 +182,8 @@ def _doubt(table: Table, found: HostChanges) -> str:
 
 
 def _without_columns(table: Table, alpha: float) -> DetectReport:
-    excluded = table.exclusions
-    unfit = ExclusionKind.NOT_NUMBERS, ExclusionKind.INDEX
-    numeric = {name: why for name, why in excluded.items() if why.kind not in unfit}
-    if not numeric:
-        raise ValueError(
-            f"data must hold numbers, but has only text, dates or identifiers in {listed(list(excluded))}"
-            if excluded
-            else "data has no columns"
-        )
+    table.check_has_numbers()
+    numeric = {name: why for name, why in table.exclusions.items() if why.kind not in NOT_VALUES}
     reason = "; ".join(f"{format_cell(name)}: {why.text}" for name, why in numeric.items()) + "."
     common: Row = {"reason": reason, "columns": [], "alpha": alpha} | table.report_fields()
     kinds = {why.kind for why in numeric.values()} - {ExclusionKind.REQUESTED}

@@ -4,22 +4,18 @@ import dataclasses
 from collections.abc import Hashable
 
 import numpy as np
-from tqdm.auto import tqdm
 
 from jaxcp.base import checks
 from jaxcp.base.tables import Row, format_cell
 from jaxcp.detection import columns
 from jaxcp.detection.adjustment import CONTROLS, Control
 from jaxcp.detection.columns import HostChanges, Noise, Period
-from jaxcp.facade.detection.batches import find_in_each
-from jaxcp.facade.detection.findings import question, relative, verdict_of
-from jaxcp.facade.detection.many import MOVED, ManyReport, add_adjusted, largest_first
-from jaxcp.facade.detection.tested import Tested, tested_series
+from jaxcp.facade.detection.findings import relative, verdict_of
+from jaxcp.facade.detection.many import MOVED, ManyReport, largest_first
+from jaxcp.facade.detection.tested import Tested, judge_each
 from jaxcp.facade.tables.frames import Column, Names, TableLike, listed
-from jaxcp.facade.tables.roles import TOO_FEW_READINGS
 from jaxcp.facade.tables.table import Table, read_table
 
-_SECONDS_BEFORE_A_BAR = 2
 _OTHER_CHANGES_SHOWN = 3
 _TINY_SD = 1e-300
 
@@ -44,7 +40,7 @@ class ScreenReport(ManyReport):
         held = "chance of any false alarm" if self.control == "family-wise" else "share of false alarms"
         return super()._details() + [f"The {held} is held at {100 * self.alpha:.3g}%."] * bool(self.rows)
 
-    def _own_cells(self, row: Row) -> Row:
+    def _own_cells(self, row: Row, series: Tested) -> Row:
         others = [change for change in row["changes"] if change["location"] != row["location"]]
         labels = [format_cell(change["label"]) for change in others]
         return {"also at": listed(labels, _OTHER_CHANGES_SHOWN, quoted=False) or None}
@@ -83,26 +79,14 @@ def screen(
     checks.check_choice(CONTROLS, control=control)
     data = read_table(table, time=time, by=by, exclude=exclude, weights=weights)
     columns.check_options(alpha, seed, noise, int(np.diff(data.edges).max()))
-    candidates = tested_series(data)
-    questions = [question(each.clock, data.weights[each.rows], period, noise, alpha) for each in candidates]
-    answers = find_in_each([each.values for each in candidates], questions)
-    is_hidden = None if progress is None else not progress
-    by_index = {}
-    for index, found in tqdm(
-        answers,
-        total=len(candidates),
-        unit="series",
-        disable=is_hidden,
-        delay=_SECONDS_BEFORE_A_BAR,
-        leave=False,
-    ):
-        if found.valid:
-            by_index[index] = _row(data, candidates[index], found)
-        else:
-            data.leave_out(candidates[index].name, TOO_FEW_READINGS)
-
-    tested, rows = ([entries[index] for index in sorted(by_index)] for entries in (candidates, by_index))
-    add_adjusted(data, tested, rows, control)
+    options: Row = {
+        "period": period,
+        "noise": noise,
+        "alpha": alpha,
+        "control": control,
+        "progress": progress,
+    }
+    tested, rows = judge_each(data, columns.changes_of_each, _row, **options)
     for row in rows:
         if row["adjusted_p_value"] > alpha or row["verdict"] not in MOVED:
             row |= _nothing_found()
@@ -126,7 +110,7 @@ def _row(table: Table, series: Tested, found: HostChanges) -> Row:
     changes = [_change(table, series, found, location) for location in changepoints]
     largest = max(changes, key=lambda change: abs(change["size"]), default={})
     findings = {"verdict": verdict_of(found.verdict), "changepoints": changepoints, "changes": changes}
-    return series.identity | _nothing_found() | largest | findings | {"p_value": float(found.p_value)}
+    return _nothing_found() | largest | findings
 
 
 def _change(table: Table, series: Tested, found: HostChanges, location: int) -> Row:

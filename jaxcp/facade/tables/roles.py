@@ -66,6 +66,7 @@ class Exclusion(NamedTuple):
     text: str
 
 
+NOT_VALUES = ExclusionKind.NOT_NUMBERS, ExclusionKind.INDEX
 TOO_FEW_READINGS = Exclusion(ExclusionKind.TOO_FEW_VALUES, f"under {FEWEST_POINTS} separate readings")
 
 

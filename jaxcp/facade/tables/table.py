@@ -60,6 +60,12 @@ class Table:
         if not self.by:
             del self.columns[name]
 
+    def check_has_numbers(self) -> None:
+        """Refuse a table in which no column could hold values."""
+        if not self.columns and all(why.kind in roles.NOT_VALUES for why in self.exclusions.values()):
+            has = f"only text, dates or identifiers in {listed(list(self.exclusions))}"
+            raise ValueError(f"data must hold numbers, but has {has if self.exclusions else 'no columns'}")
+
     def report_fields(self) -> Row:
         """The fields of a `TableReport`."""
         excluded = {name: exclusion.text for name, exclusion in self.exclusions.items()}
@@ -74,29 +80,26 @@ class Table:
             )
             source = " and ".join(map(format_cell, self.time_names)) or "the rows' labels"
             time = f"{source}, {self.num_rows:,} rows from {first} to {last}"
-        values = _named(self.columns, _MOST_NAMED) or "none"
+        values = self._named(self.columns, _MOST_NAMED) or "none"
         if len(self.columns) > _MOST_NAMED:
-            values = f"{len(self.columns):,} columns: {_named(self.columns)}"
+            values = f"{len(self.columns):,} columns: {self._named(self.columns)}"
         if self.by:
             values += f", in {len(self.series):,} series by {' and '.join(map(format_cell, self.by))}"
         lines = [" ".join([f"Time: {time}.", *self.notes]), f"Values: {values}."]
         by_reason: dict[str, list[Hashable]] = {}
         for name, exclusion in self.exclusions.items():
             by_reason.setdefault(exclusion.text, []).append(name)
-        if reasons := [f"{_named(names)} ({reason})" for reason, names in by_reason.items()]:
+        if reasons := [f"{self._named(names)} ({reason})" for reason, names in by_reason.items()]:
             more = ["and more, which `excluded` lists"] * (len(reasons) > _MOST_NAMED)
             lines.append(f"Left out: {'; '.join(reasons[:_MOST_NAMED] + more)}.")
         return [
             textwrap.fill(line, _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines
         ]
 
-
-def _named(names: Iterable[Hashable], most: int = 5) -> str:
-    return listed(
-        [f"column {name}" if isinstance(name, int) else format_cell(name) for name in names],
-        most,
-        quoted=False,
-    )
+    def _named(self, names: Iterable[Hashable], most: int = 5) -> str:
+        noun = "series" if self.by else "column"
+        spelled = [f"{noun} {name}" if isinstance(name, int) else frames.format_name(name) for name in names]
+        return listed(spelled, most, quoted=False)
 
 
 def read_table(

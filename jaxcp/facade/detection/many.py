@@ -11,7 +11,6 @@ import numpy as np
 from jaxcp.base.tables import Cell, Row, format_table
 from jaxcp.facade.detection.tested import Tested
 from jaxcp.facade.report import TableReport
-from jaxcp.facade.tables.frames import format_name
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -79,7 +78,7 @@ class ManyReport(TableReport):
         share, p_value = row["relative_size"], row["adjusted_p_value"]
         names_column = not self._data.by or len(self._data.columns) > 1
         return {
-            "series": format_name(row["series"]) if self._data.by else None,
+            "series": self._data.name_of(row["series"]) if self._data.by else None,
             "column": str(row["column"]) if names_column else None,
             "verdict": row["verdict"],
             "at": row["label"],

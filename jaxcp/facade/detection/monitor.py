@@ -12,7 +12,7 @@ from jaxcp.detection.recent_change import SIGNS, Direction
 from jaxcp.facade.detection.findings import format_p_value, verdict_of
 from jaxcp.facade.detection.many import ManyReport, largest_first
 from jaxcp.facade.detection.tested import Tested, judge_each
-from jaxcp.facade.tables.frames import Column, Names, TableLike, format_name, listed
+from jaxcp.facade.tables.frames import Column, Names, TableLike, listed
 from jaxcp.facade.tables.roles import ExclusionKind
 from jaxcp.facade.tables.table import Table, read_table
 
@@ -134,7 +134,7 @@ def _conclusion(table: Table, tested: list[Tested], rows: list[Row]) -> tuple[st
     verdicts = {row["verdict"] for row in rows}
     kinds = {why.kind for why in table.exclusions.values()}
     unjudged = [
-        format_name(series.name) for series, row in zip(tested, rows) if row["verdict"] == "inconclusive"
+        table.name_of(series.name) for series, row in zip(tested, rows) if row["verdict"] == "inconclusive"
     ]
     reason = f"Not judged, with {_TOO_SHORT}: {listed(unjudged, quoted=False)}." if unjudged else ""
     if "change" in verdicts:

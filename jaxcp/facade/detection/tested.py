@@ -74,13 +74,21 @@ def _usable_series(table: Table) -> list[Tested]:
         if clock is None or not np.array_equal(keys, table.times.keys[rows]):
             clock, keys = table.clock(rows), table.times.keys[rows]
         for column, values in table.columns.items():
-            name = column if not table.by else series if len(table.columns) == 1 else (series, column)
+            name = _name(table, series, column)
             identity = {"series": series, "column": column} if table.by else {"column": column}
             if table.by and (exclusion := roles.why_unusable(values[rows])):
                 table.exclusions[name] = exclusion
             else:
                 tested.append(Tested(name, identity, rows, values[rows], clock))
     return tested
+
+
+def _name(table: Table, series: Hashable, column: Hashable) -> Hashable:
+    if not table.by:
+        return column
+    if len(table.columns) == 1:
+        return series
+    return (*series, column) if isinstance(series, tuple) else (series, column)
 
 
 def _add_adjusted(table: Table, tested: list[Tested], rows: list[Row], control: Control) -> None:

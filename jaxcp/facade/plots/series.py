@@ -8,7 +8,6 @@ import numpy as np
 
 from jaxcp.base.tables import Row
 from jaxcp.facade.plots.canvas import BLUE, GREEN, GREY, ORANGE, PINK, label, labelled_axis
-from jaxcp.facade.tables.frames import format_name
 from jaxcp.facade.tables.times import Kind
 
 if TYPE_CHECKING:
@@ -156,8 +155,9 @@ def draw_many(figure: "Figure", title: str, table: "Table", shown: list[tuple[Ro
                 axes.axvspan(times[first], times[stop - 1], color=colour, alpha=0.1, linewidth=0, label=name)
         share = row["relative_size"]
         by_how_much = f" of {share:+.1%}" if row["changepoints"] and share == share else ""
-        axes.set_title(f"{label(format_name(series.name), 36)}: {row['verdict']}{by_how_much}", fontsize=9)
+        axes.set_title(f"{label(table.name_of(series.name), 36)}: {row['verdict']}{by_how_much}", fontsize=9)
         axes.tick_params(labelsize=8)
+        axes.xaxis.get_offset_text().set_size(8)
     _add_legend(figure)
 
 

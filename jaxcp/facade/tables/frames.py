@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from jaxcp.base.tables import Cell, format_cell
+from jaxcp.base.tables import Cell
 
 # The libraries are optional and share no base class, so these are told apart by their attributes.
 Column = Any
@@ -70,11 +70,6 @@ def listed(values: Sequence[object], most: int = 5, *, quoted: bool = True) -> s
         repr(value) if quoted and isinstance(value, str) else str(value) for value in values[:most]
     )
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
-
-
-def format_name(name: Hashable) -> str:
-    """A series' name, which may have several parts."""
-    return " / ".join(map(format_name, name)) if isinstance(name, tuple) else format_cell(name)
 
 
 def by_position(column: Column) -> Column:

@@ -70,17 +70,18 @@ NOT_VALUES = ExclusionKind.NOT_NUMBERS, ExclusionKind.INDEX
 TOO_FEW_READINGS = Exclusion(ExclusionKind.TOO_FEW_VALUES, f"under {FEWEST_POINTS} separate readings")
 
 
-def find_dates(columns: Columns) -> Hashable:
+def _find_dates(columns: Columns) -> Hashable:
     """The first column of full dates, or None."""
     return next((name for name in columns if holds_dates(columns[name], name)), None)
 
 
-def find_other_time(columns: Columns, rows: Neighbours) -> list[Hashable]:
-    """A year and its parts; or a column that is named for time, or comes first, and runs as time does."""
+def find_time(columns: Columns, rows: Neighbours) -> list[Hashable]:
+    """Dates; a year and its parts; or a column that is named for time, or comes first, and runs as time does."""
+    if (dates := _find_dates(columns)) is not None:
+        return [dates]
     parts = _calendar_parts(columns)
-    if "year" in parts and (
-        part := next((part for part in ("month", "week", "quarter") if part in parts), None)
-    ):
+    part = next((part for part in ("month", "week", "quarter") if part in parts), None)
+    if "year" in parts and part:
         return [parts[each] for each in ("year", part, *["day"] * (part == "month")) if each in parts]
     for position, (name, column) in enumerate(columns.items()):
         is_named = bool(TIME_NAME.search(str(name)))
@@ -112,7 +113,7 @@ def read_time_columns(
         joint = " " if "month" in _calendar_parts(dict.fromkeys(names)) else " #"
         text = [joint.join(str(part).removesuffix(".0") for part in each) for each in parts]
         column = np.array(text, object)[codes]
-    elif "%H:%M" in _formats(columns[names[0]]) and (date := find_dates(columns)) is not None:
+    elif "%H:%M" in _formats(columns[names[0]]) and (date := _find_dates(columns)) is not None:
         names, column = [date], columns[date]
     else:
         column = columns[names[0]]

@@ -2,8 +2,8 @@
 
 import dataclasses
 import textwrap
-from collections.abc import Hashable, Iterable, Mapping
-from typing import cast
+from collections.abc import Hashable, Iterable, Mapping, Sized
+from typing import TypeGuard
 
 import numpy as np
 
@@ -96,10 +96,14 @@ class Table:
             textwrap.fill(line, _LINE_WIDTH, subsequent_indent="  ", break_on_hyphens=False) for line in lines
         ]
 
+    def name_of(self, name: Hashable) -> str:
+        """A column's or a series' name for a reader. A bare number says what it counts."""
+        if isinstance(name, int):
+            return f"{format_cell(self.by[0]) if self.by else 'column'} {name}"
+        return " / ".join(map(format_cell, name)) if isinstance(name, tuple) else format_cell(name)
+
     def _named(self, names: Iterable[Hashable], most: int = 5) -> str:
-        noun = "series" if self.by else "column"
-        spelled = [f"{noun} {name}" if isinstance(name, int) else frames.format_name(name) for name in names]
-        return listed(spelled, most, quoted=False)
+        return listed(list(map(self.name_of, names)), most, quoted=False)
 
 
 def read_table(
@@ -115,40 +119,23 @@ def read_table(
     """Read `data`, unless it is a `Table` already. With `only`, other columns can serve only as the time."""
     if isinstance(data, Table):
         return data
-    is_table = (
-        isinstance(data, Mapping)
-        or hasattr(data, "columns")
-        or np.ndim(data) != 1
-        or frames.is_structured(data)
-    )
-    columns = frames.columns_of(data, "data") if is_table else {getattr(data, "name", None) or "value": data}
+    columns = _columns_of(data)
     index = data.index if hasattr(data, "iloc") else None
     by, exclude, only = map(frames.as_names, (by, exclude, only))
-    named = [name for name in (time, weights) if name is not None and not np.ndim(name)]
+    named = [name for name in (time, weights) if name is not None and not _is_column(name)]
     frames.check_names([*named, *by, *exclude, *only], columns)
-    if (
-        len(
-            lengths := {
-                len(cast(Column, each)) for each in (*columns.values(), time, weights) if np.ndim(each)
-            }
-        )
-        > 1
-    ):
+    lengths = {len(each) for each in (*columns.values(), time, weights) if _is_column(each)}
+    if len(lengths) > 1 or not all(map(_is_column, columns.values())):
         raise ValueError("data must have columns, times and weights of one length")
     num_rows, has_others = max(lengths, default=0), len(columns) > 1
-    if weights is not None and not np.ndim(weights):
+    if weights is not None and not _is_column(weights):
         weights = columns.pop(weights)
     series, series_names = _series([columns.pop(name) for name in by], by, num_rows)
 
     rows = Neighbours(series)
-    free = (
-        {name: column for name, column in columns.items() if name == time or name not in (*exclude, *only)}
-        if not np.ndim(time)
-        else {}
-    )
-    times, time_names, labels = (
-        _time(free if has_others else {}, time, index, rows, file) if num_rows else (None, [], None)
-    )
+    unwanted = {*exclude, *only}.difference(named)
+    free = {name: column for name, column in columns.items() if name not in unwanted}
+    times, time_names, labels = _time(free, time, index, rows, file) if num_rows else (None, [], None)
     columns = {name: column for name, column in columns.items() if name not in time_names}
     if times is None:
         times, order, note = Times(np.arange(num_rows, dtype=float), Kind.RANKS), rows.order, ""
@@ -177,6 +164,21 @@ def read_table(
     return table
 
 
+def _is_column(value: object) -> TypeGuard[Sized]:
+    return isinstance(value, Sized) and not isinstance(value, str | bytes) and getattr(value, "ndim", 1) > 0
+
+
+def _columns_of(data: TableLike | Column) -> Columns:
+    if (
+        isinstance(data, Mapping)
+        or hasattr(data, "columns")
+        or frames.is_structured(data)
+        or np.ndim(data) != 1
+    ):
+        return frames.columns_of(data, "data")
+    return {getattr(data, "name", None) or "value": data}
+
+
 def _series(columns: list[Column], by: list[Hashable], num_rows: int) -> tuple[np.ndarray, list[Cell]]:
     if not by:
         return np.zeros(num_rows, int), [None]
@@ -190,12 +192,11 @@ def _time(
     columns: Columns, time: Hashable | Column, index: Column, rows: Neighbours, file: File | None
 ) -> tuple[Times | None, list[Hashable], Column]:
     """As given; else an index of dates, a column of dates, another column of times, or any index."""
-    if np.ndim(time):
+    if _is_column(time):
         return read_times(time, "time", rows), [], time
     if time is None and index is not None and roles.holds_dates(index):
         return read_times(index, index.name or "index", rows), [], index
-    time = roles.find_dates(columns) if time is None else time
-    if names := roles.find_other_time(columns, rows) if time is None else [time]:
+    if names := roles.find_time(columns, rows) if time is None else [time]:
         return roles.read_time_columns(columns, names, rows, file)
     numbers = None if index is None or index.nlevels > 1 else frames.as_numbers(index)
     rises = numbers is not None and (np.diff(numbers) > 0).all()  # any other may be left from a sort

@@ -1,6 +1,8 @@
 import datetime
 import io
 import json
+import os
+import signal
 import subprocess
 import sys
 
@@ -75,7 +77,11 @@ def test_files_as_people_save_them(form, tmp_path):
 def test_parquet_excel_and_standard_input(tmp_path, monkeypatch):
     table = pd.DataFrame({"day": DAYS, "level": VALUES})
     table.to_parquet(tmp_path / "a.parquet")
-    table.to_excel(tmp_path / "a.xlsx", index=False, startrow=2)
+    with pd.ExcelWriter(tmp_path / "a.xlsx") as book:
+        pd.DataFrame({"Notes": ["Levels by day", "Exported in 2024"]}).to_excel(
+            book, sheet_name="Read me", index=False
+        )
+        table.to_excel(book, sheet_name="Levels", index=False, startrow=2)
     monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BufferedReader(io.BytesIO(CLEAN.encode()))))
     for path in (tmp_path / "a.parquet", tmp_path / "a.xlsx", "-"):
         assert_reads_clean(path)
@@ -165,6 +171,63 @@ def test_the_real_tables(jaxcp, data):
     assert "2015-02-15" <= report["break_periods"][0] <= "2015-02-18"  # the spend began on the 16th
     status, _, errors = jaxcp("screen", data / "indpensim/raman_header_10_rows_reconstructed.csv")
     assert (status, "2,239 names but the rows have 2,237" in errors) == (2, True)
+
+
+@pytest.mark.slow
+def test_only_a_change_fails_the_gate(jaxcp, tmp_path, monkeypatch):
+    runs = pd.DataFrame({"run": range(40), "throughput": steps(0, [40], [100])})
+    runs.to_csv(tmp_path / "a.csv", index=False)
+    (tmp_path / "b.csv").write_text("run,throughput\n40,50\n")
+    history, halved = ("monitor", tmp_path / "a.csv"), tmp_path / "b.csv"
+    gate = "--min-change", 0.05, "--fail-on-change", "--direction"
+    assert jaxcp(*history, *gate, "down")[0] == jaxcp(*history, halved, *gate, "up")[0] == 0
+    assert jaxcp(*history, halved)[0] == jaxcp("monitor", halved, *gate, "down")[0] == 0
+    status, printed, _ = jaxcp(*history, halved, *gate, "down")
+    assert (status, "A fall of 5% or more" in printed, "-50.0%" in printed) == (1, True, True)
+    assert jaxcp(*history, tmp_path / "absent.csv", *gate, "down")[0] == 2
+    monkeypatch.setattr("jaxcp.cli.analyses.read_series", lambda *_: 1 / 0)
+    assert jaxcp(*history, *gate, "down")[0] == 3
+
+
+@pytest.mark.slow
+def test_a_wave_is_planned_from_cell_sizes(jaxcp, tmp_path):
+    geo, week = np.indices((20, 12)).reshape(2, -1)
+    past = pd.DataFrame({"geo": geo, "week": week, "sales": steps(0, [240], [100])})
+    past.to_csv(tmp_path / "a.csv", index=False)
+    wave = "wave", tmp_path / "a.csv", "--geo", "geo", "--period", "week", "--outcome", "sales", "--plan", 8
+    # The contrast between two cells of ten geos and two halves of four weeks has an sd of 0.32%.
+    assert 0.009 < json.loads(jaxcp(*wave, "--cell-sizes", "10,10", "--json")[1])["detectable_shock"] < 0.02
+    assert "only 20 have data" in jaxcp(*wave, "--cell-sizes", "15,15")[2]
+
+
+@pytest.mark.slow
+@pytest.mark.skipif(os.name != "posix", reason="it needs signals and named pipes")
+def test_a_closed_pipe_and_ctrl_c(tmp_path):
+    os.mkfifo(tmp_path / "a.csv")
+    command = [sys.executable, "-m", "jaxcp", "detect", tmp_path / "a.csv", "--plot", tmp_path / "a.png"]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE) as process:
+        process.stdout.close()
+        (tmp_path / "a.csv").write_text(CLEAN[: CLEAN.index("2024-01-05")])
+        assert (process.stderr.read(), process.wait(), (tmp_path / "a.png").exists()) == (b"", 0, True)
+    with subprocess.Popen(command, stderr=subprocess.PIPE) as process, open(tmp_path / "a.csv", "w"):
+        process.send_signal(signal.SIGINT)
+        assert (process.wait(60), process.stderr.read()) == (-signal.SIGINT, b"")
+
+
+@pytest.mark.slow
+def test_a_truncated_cache_entry_heals(tmp_path):
+    def run():
+        program = "import jax, jaxcp.cli.cache as c; c.use_compilation_cache(); jax.jit(abs)(1.0)"
+        environment = os.environ | {"JAX_COMPILATION_CACHE_DIR": str(tmp_path)}
+        return subprocess.run(
+            [sys.executable, "-c", program], env=environment, capture_output=True, check=True
+        )
+
+    run()
+    (entry,) = tmp_path.glob("*abs*-cache")
+    entry.write_bytes(entry.read_bytes()[:50])
+    assert b"Warning" not in run().stderr
+    assert len(entry.read_bytes()) > 50
 
 
 def test_help_needs_no_jax_and_a_missing_extra_is_named():

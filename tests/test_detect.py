@@ -145,8 +145,7 @@ def test_dates_and_several_columns(tmp_path):
     assert detect(table.reset_index()).labels == [days[100]]
     report.plot(tmp_path / "plot.svg")
     assert "$a$" in (tmp_path / "plot.svg").read_text()
-    with pytest.raises(ValueError, match="time order"):
-        detect(table[::-1])
+    assert detect(table[::-1]).labels == [days[100]]
 
 
 def test_a_bend_is_described_by_its_slopes():
@@ -262,6 +261,15 @@ def test_screen_holds_its_family_wise_rate():
     rng = np.random.default_rng(0)
     tables = (NOISES["AR(1), φ = 0.6"][1](rng, (20, 100)).T for _ in range(60))
     assert np.mean([screen(table, seed=seed).num_moved > 0 for seed, table in enumerate(tables)]) <= 0.1
+
+
+@pytest.mark.slow
+def test_every_change_is_plotted(tmp_path):
+    report = detect(steps(0, [20] * 130, [0, 20] * 65))
+    (marks,) = [
+        each for each in report.plot(tmp_path / "a.png").axes[0].collections if each.get_label() == "change"
+    ]
+    assert [line[0, 0] for line in marks.get_segments()] == list(range(20, 2600, 20))
 
 
 def test_the_run_length_plot(tmp_path):

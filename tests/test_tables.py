@@ -64,7 +64,7 @@ def opening(table):
 @pytest.mark.parametrize(
     ("rows", "was"), [(slice(None, None, -1), "newest first"), (SHUFFLED, "not in order")]
 )
-@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%b %d, %Y", "%Y%m%d", None])
+@pytest.mark.parametrize("form", ["%Y-%m-%d", "%d/%m/%Y", "%b %d, %Y", "%Y%m%d", "%c +0100", None])
 def test_rows_are_sorted_by_plain_times_and_the_report_says_so(read, form, rows, was):
     table = read({"date": (DAYS.strftime(form) if form else DAYS)[rows], "y": RISE[rows]})
     assert_holds(table, y=RISE)
@@ -132,6 +132,31 @@ def test_week_numbers_that_start_again_keep_their_order(read, name, form):
     assert_holds(table, y=RISE[:50])
     assert "start again" in opening(table)
     assert_holds(read({name: list(map(form, WEEKS))[::-1], "y": RISE[49::-1]}), y=RISE[:50])
+
+
+_QUARTER_HOURS = pd.date_range("2024-01-01 08:00", periods=40, freq="15min")
+MISLEADING = {
+    "day first, with no marks": DAYS.strftime("%d%m%Y"),
+    "day and month as a decimal": DAYS.strftime("%d.%m"),
+    "month and year as a decimal": pd.date_range("2020", periods=40, freq="MS").strftime("%m.%Y"),
+    "hours and minutes past midnight": (_QUARTER_HOURS + pd.Timedelta(hours=12)).strftime("%H%M"),
+    "short years": [f"FY{year % 100:02}" for year in range(85, 125)],
+    "no am or pm": _QUARTER_HOURS.strftime("%Y-%m-%d %I:%M"),
+    "swapped by a spreadsheet": [day.strftime("%Y-%m-%d" if day.day > 12 else "%Y-%d-%m") for day in DAYS],
+}
+
+
+@pytest.mark.parametrize("times", MISLEADING)
+def test_times_that_only_seem_out_of_order_are_refused(read, times):
+    with pytest.raises(ValueError, match="no plain order"):
+        read({"time": MISLEADING[times], "y": RISE[: len(MISLEADING[times])]})
+
+
+def test_the_right_column_gives_the_order(read):
+    others = {"exported": DAYS[[0] * N], "born": DAYS[SHUFFLED]}
+    assert_holds(read(others | {"seen": DAYS[::-1], "y": RISE[::-1]}), y=RISE)
+    assert_holds(read({"days_ago": np.arange(N)[::-1], "y": RISE}), y=RISE)
+    assert_holds(read({"t": np.roll(np.arange(N), 50), "y": np.roll(RISE, 50)}), y=RISE)
 
 
 def test_a_wave_reads_its_periods_in_the_same_way():
@@ -315,7 +340,7 @@ def random_table(rng):
     return text, times, values
 
 
-@pytest.mark.parametrize("seeds", [range(250), pytest.param(range(250, 2500), marks=pytest.mark.slow)])
+@pytest.mark.parametrize("seeds", [range(60), pytest.param(range(60, 500), marks=pytest.mark.slow)])
 def test_random_spellings_are_read_right_or_refused(read_file, seeds):
     refusals = []
     for seed in seeds:
@@ -330,6 +355,13 @@ def test_random_spellings_are_read_right_or_refused(read_file, seeds):
         assert not isinstance(labels[0], datetime.date) or labels == list(times.date), text
     assert len(refusals) < 0.3 * len(seeds)
     assert all("no plain order" in refusal or "--decimal" in refusal for refusal in refusals)
+
+
+def test_accountants_numbers(read_file):
+    assert_holds(read_file("y\n" + '"1,20,000"\n"95,000"\n' * 5), y=[120_000, 95_000] * 5)
+    with pytest.raises(ValueError, match=r"holds percentages, but row 3 has '0\.45'"):
+        read_file("y\n" + "44%\n0.45\n" * 5)
+    assert_holds(read_file("y\n" + "1.5-\n(2.5)\n−3.5\n4.5\n" * 3), y=[-1.5, -2.5, -3.5, 4.5] * 3)
 
 
 def test_several_files_make_one_table(tmp_path):

@@ -14,7 +14,6 @@ _EXTRA = ("typer", "matplotlib", "jinja2", "python_calamine")
 
 def main() -> None:
     """Run the command line. Bad input ends with one line on standard error, and status 2."""
-    # Python would wait for the compiler or a running program to return. Nothing here needs cleaning up.
     handler = signal.signal(signal.SIGINT, signal.SIG_DFL)
     try:
         sys.exit(_run())
@@ -29,6 +28,12 @@ def main() -> None:
         sys.exit(_CRASHED)
     finally:
         signal.signal(signal.SIGINT, handler)
+
+
+def stop_at_ctrl_c() -> None:
+    """Python would wait for the compiler or a running program to return. Nothing here needs cleaning up."""
+    importlib.import_module("polars")  # first, since it installs a handler that would swallow the signal
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def _run() -> int | None:

@@ -11,7 +11,7 @@ from typing import Annotated, Any, Literal
 import typer
 from typer import Argument, Option
 
-from jaxcp.cli import CHANGED
+from jaxcp.cli import CHANGED, stop_at_ctrl_c
 from jaxcp.cli.reading.options import ReadOptions
 
 app = typer.Typer(
@@ -70,6 +70,7 @@ def _reads_a_table(command: Callable[..., None]) -> Callable[..., None]:
 
     @functools.wraps(command)
     def with_options(**arguments: Any) -> None:
+        stop_at_ctrl_c()
         given = {name: value for name in _READING if (value := arguments.pop(name)) is not None}
         command(reading=ReadOptions(**given), **arguments)
 
@@ -204,6 +205,7 @@ def monitor(
     time: Time = None,
     exclude: Exclude = None,
     period: Period = None,
+    weights: Weights = None,
     json: Json = False,
     plot: Plot = None,
     alpha: Alpha = 0.05,
@@ -221,7 +223,7 @@ def monitor(
     from jaxcp import monitor
     from jaxcp.cli.analyses import Output, Selection, run_on_series
 
-    chosen = Selection(column or (), exclude or (), by or (), time, None, reduce, batch)
+    chosen = Selection(column or (), exclude or (), by or (), time, weights, reduce, batch)
     gate = {"recent": recent, "reference": reference, "direction": direction, "min_change": min_change}
     settings = {"alpha": alpha, "seed": seed, "period": _periods(period)}
     report = run_on_series(monitor, files, reading, chosen, Output(json, plot), **gate, **settings)
@@ -300,6 +302,7 @@ def study(
       jaxcp study --quick
       jaxcp study --indpensim batch_end_all_channels.csv --out results
     """
+    stop_at_ctrl_c()
     from jaxcp.cli.run_study import run_study
 
     run_study(quick, seed, out, indpensim, join_names, distributed)

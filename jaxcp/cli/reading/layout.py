@@ -13,6 +13,7 @@ from jaxcp.facade.tables.dates import MONTH_NAME
 SAMPLE_LINES = 200
 _SEPARATORS = "\t;|,"  # the comma last, since it may be a decimal mark
 _NO_SEPARATOR = "\x1f"  # for a single column: a control character that text does not hold
+_FEWEST_ROWS = 3
 _ROWS_SHOWING_KINDS = 20  # the sample's last rows tell which columns hold values
 # Loose on purpose: it only has to tell a number or a date from a name.
 _VALUE = re.compile(rf"(?=.*\d)([\d\s.,:/+\-−'’()%$€£¥]|(?<=\d)[etzqw]|[ap]m\b|{MONTH_NAME})+|[+-]?inf", re.I)
@@ -35,6 +36,11 @@ def split_rows(lines: Iterable[str], separator: str) -> Iterator[list[str]]:
 def is_comment(cells: list[str]) -> bool:
     """Whether a row is a remark. In one column, a spreadsheet's error starts with the same sign."""
     return len(cells) == 1 and bool(re.match(COMMENT, cells[0]))
+
+
+def holds_values(rows: list[list[str]]) -> bool:
+    """Whether enough rows have a number or a date for these to be a table, and not notes."""
+    return sum(any(map(_VALUE.fullmatch, cells)) for cells in rows[:SAMPLE_LINES]) >= _FEWEST_ROWS
 
 
 def find_layout(sample: list[list[str]], separator: str, options: ReadOptions) -> Layout:

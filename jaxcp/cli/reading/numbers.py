@@ -12,11 +12,14 @@ _CELLS_SAMPLED = 200
 
 
 def _parse(text: pl.Series, decimal: str) -> pl.Series:
-    """Null where a cell is not a number. Grouping, currency signs and accounting brackets are allowed."""
-    bare = text.str.replace("−", "-").str.replace(r"^'", "").str.replace(r"^\((.*)\)$", "-${1}")
+    """Null where a cell is not a number. Grouping, currency signs and accountants' minus signs are allowed."""
+    bare = text.str.replace("−", "-").str.replace(r"^'", "").str.replace(r"^\((.*)\)$|^(.*\d)-$", "-${1}${2}")
     bare = bare.str.replace(r"^([+-]?)[$€£¥]\s*|\s*[%$€£¥]$", "${1}")
     group, mark = rf"[\{_GROUPING[decimal]}\s'’]", rf"\{decimal}"
-    pattern = rf"(?i)^[+-]?(([1-9]\d{{0,2}}({group}\d{{3}})+|\d*)({mark}\d*)?(e[+-]?\d+)?|inf|infinity)$"
+    lakhs = r"(,\d\d)*" if decimal == "." else ""
+    pattern = (
+        rf"(?i)^[+-]?(([1-9]\d{{0,2}}{lakhs}({group}\d{{3}})+|\d*)({mark}\d*)?(e[+-]?\d+)?|inf|infinity)$"
+    )
     numbers = bare.str.replace_all(group, "").str.replace(mark, ".").cast(pl.Float64, strict=False)
     return numbers.set(~bare.str.contains(pattern).fill_null(False), None)  # type: ignore[arg-type]
 
@@ -82,6 +85,13 @@ class NumberReader:
             raise ValueError(
                 f"column {words.name!r} holds numbers, but row {block.lines[row]} has {words[row]!r}. Correct it, "
                 f"leave the column out, or pass --missing {words[row]!r}"
+            )
+        is_percent = words.str.ends_with("%")
+        if is_percent.any() and (is_bare := ~is_percent & (numbers != 0)).any():
+            row = is_bare.arg_true()[0]
+            raise ValueError(
+                f"column {words.name!r} holds percentages, but row {block.lines[row]} has {words[row]!r}; "
+                "write them all in one way"
             )
         if self._decimal is None and other.count() == numbers.count() and not other.equals(numbers):
             row = (other != numbers).arg_true()[0]

@@ -190,18 +190,22 @@ def _sheet_rows(file: BinaryIO, options: ReadOptions) -> list[list[str]]:
     """A sheet as text, so that titles, headers, errors and numbers typed as text are handled as in CSV."""
     from python_calamine import CalamineError, CalamineWorkbook
 
+    def rows_of(name: str, count: int | None = None) -> list[list[str]]:
+        rows = sheets[name].to_python(False, count, preserve_errors=True)
+        return [[_as_text(cell, options.decimal or ".") for cell in row] for row in rows]
+
     try:
         book = CalamineWorkbook.from_filelike(io.BytesIO(file.read()))
         sheets = {name: book.get_sheet_by_name(name, load_merged_cells=False) for name in book.sheet_names}
-        filled = [name for name in sheets if sheets[name].height]
-        if options.sheet not in filled and (options.sheet is not None or len(filled) > 1):
-            raise ValueError(
-                f"choose a sheet with --sheet; those with data are {', '.join(map(repr, filled))}"
-            )
-        rows = sheets[options.sheet or filled[0]].to_python(False, preserve_errors=True) if filled else []
     except CalamineError as error:
         raise ValueError(f"it is damaged, cut short or not an Excel workbook: {error}") from None
-    return [[_as_text(cell, options.decimal or ".") for cell in row] for row in rows]
+    filled = [name for name in sheets if sheets[name].height]
+    if options.sheet in filled:
+        return rows_of(options.sheet)
+    tables = [name for name in filled if layout.holds_values(rows_of(name, layout.SAMPLE_LINES))] or filled
+    if options.sheet is not None or len(tables) > 1:
+        raise ValueError(f"choose a sheet with --sheet; those with data are {', '.join(map(repr, filled))}")
+    return rows_of(tables[0]) if tables else []
 
 
 def _as_text(cell: object, decimal: str) -> str:

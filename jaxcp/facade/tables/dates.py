@@ -22,6 +22,7 @@ _CLOCK = (
     r"\s*[a-z]{0,4}(?:(?<zone_hour>[+-]\d\d):?(?<zone_minute>\d\d)?)?$"
 )
 _COMPACT = r"^(\d{4})(\d\d)(\d\d)t(\d\d)(\d\d)(\d\d)"
+_YEAR_AFTER_CLOCK = r"^(.*) (\d\d:\d\d:\d\d)(?: [a-z]+)? (\d{4})"  # as Git and the date command write it
 _WEEKDAY = r"^(mon|tue|wed|thu|fri|sat|sun)[a-z]*[.,\s]+"
 _LEAP_YEAR = 2000  # stands in for a year that is not given
 _LATEST_SHORT_YEAR = 2049  # as in spreadsheets
@@ -45,6 +46,7 @@ def _as_told(text: pl.Series, date_format: str) -> dict[str, pl.Series]:
 
 def _guesses(text: pl.Series) -> dict[str, pl.Series]:
     text = text.str.replace(_COMPACT, "${1}-${2}-${3} ${4}:${5}:${6}")
+    text = text.str.replace(_YEAR_AFTER_CLOCK, "${1} ${3} ${2}")
     time_of_day = _time_of_day(text)
     day = text.str.replace(_CLOCK, "").str.replace(_WEEKDAY, "").str.replace(MONTH_NAME, "-${1}-")
     day = day.str.replace(r"(\d)(st|nd|rd|th)\b", "${1}")

@@ -1,34 +1,77 @@
 """Put the rows of each series in time order, and refuse series that are mixed together."""
 
+import re
 from collections.abc import Hashable
 
 import numpy as np
 
 from jaxcp.detection.preparing import FEWEST_POINTS
 from jaxcp.facade.tables import frames
-from jaxcp.facade.tables.roles import Columns
-from jaxcp.facade.tables.times import HOUR, Kind, Neighbours, Times, usual_step
+from jaxcp.facade.tables.roles import Columns, is_epoch
+from jaxcp.facade.tables.times import (
+    DAY,
+    HOUR,
+    LONGEST_STEP,
+    Kind,
+    Neighbours,
+    Times,
+    starts_again,
+    usual_step,
+)
 
 # Shares of rows that repeat a time. A few are normal; more need to be in order, with no column to explain them.
 _FEW_REPEATS, _MOST_REPEATS = 0.05, 0.3
 _LABELS_TRIED = 20
 
 
-def time_order(times: Times, series: np.ndarray, rows: Neighbours) -> tuple[np.ndarray, str]:
+def time_order(
+    times: Times, names: list[Hashable], series: np.ndarray, rows: Neighbours
+) -> tuple[np.ndarray, str]:
     """The rows by series and then by time, and a note if that needs one."""
     steps = rows.steps(times.keys)
     if (steps >= 0).all():
-        return (
-            rows.order,
-            "" if times.in_cycle is None else "The times start again, so the rows keep their order.",
-        )
+        has_cycles = times.in_cycle is not None
+        return rows.order, "The times start again, so the rows keep their order." * has_cycles
     if (steps <= 0).all():
         order, was = len(series) - 1 - np.argsort(series[::-1], kind="stable"), "newest first"
     elif _do_clocks_go_back(times, steps):
         return rows.order, "The clock goes back an hour, so the rows keep their order."
+    elif doubt := _doubt(times, names, rows):
+        raise ValueError(
+            f"{_subject(names)} has no plain order: {doubt}. Write the times in full, as in 2024-01-31 17:00; "
+            "or exclude the column to take the rows as they stand"
+        )
     else:
         order, was = np.lexsort((times.keys, series)), "not in order"
     return order, f"The rows were {was}, and have been sorted by time."
+
+
+def _subject(names: list[Hashable]) -> str:
+    return f"column {names[0]!r}" if names else "the time"
+
+
+def _doubt(times: Times, names: list[Hashable], rows: Neighbours) -> str:
+    """Why rows that seem out of order may be in order, under times that are not what they seem."""
+    keys, steps = times.keys, rows.steps(times.keys)
+    if times.kind is Kind.DATES:
+        if rows.direction(_with_day_and_month_swapped(keys)):
+            return "the day and the month seem to be swapped in some rows"
+        half_days = (steps < -6 * HOUR) & (steps > -12 * HOUR) & (keys % DAY // HOUR == 1)[rows.order]
+        return "its hours seem to lack am and pm" * bool(half_days[steps < 0].all())
+    is_a_date = times.kind is Kind.NUMBERS and re.search(r"(?i)(?<![a-z])date", str(names))
+    spacing = np.diff(np.unique(keys))
+    is_counter_or_clock = spacing.max() <= LONGEST_STEP * spacing.min() or is_epoch(keys)
+    is_doubtful = not is_counter_or_clock and (is_a_date or starts_again(keys, rows).any())
+    return "its numbers start again, and may be dates, times of day or short years" * bool(is_doubtful)
+
+
+def _with_day_and_month_swapped(keys: np.ndarray) -> np.ndarray:
+    """Wherever they can be, as a spreadsheet does with dates of another country."""
+    days = (keys // DAY).astype("datetime64[D]")
+    months, years = days.astype("datetime64[M]"), days.astype("datetime64[Y]")
+    day, month = (days - months).astype(int), (months - years).astype(int)
+    swapped = (years + day.astype("timedelta64[M]")).astype("datetime64[D]") + month
+    return keys + np.where(day < 12, (swapped - days).astype(float), 0) * DAY
 
 
 def _do_clocks_go_back(times: Times, steps: np.ndarray) -> bool:
@@ -56,9 +99,8 @@ def check_one_row_a_time(times: Times, names: list[Hashable], series: np.ndarray
         advice += ". If the rows are one series, exclude the column of times"
     if times.kind is Kind.NUMBERS and FEWEST_POINTS <= np.sum(rows.steps(written) < 0) < len(written) / 4:
         advice += ". If the time starts again with each batch of one process, give it as --time with --reduce"
-    subject = f"column {names[0]!r}" if names else "the time"
     raise ValueError(
-        f"{subject} has several rows for one time, so the table may hold several series. {advice}"
+        f"{_subject(names)} has several rows for one time, so the table may hold several series. {advice}"
     )
 
 

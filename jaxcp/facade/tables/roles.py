@@ -30,6 +30,8 @@ TIME_NAME = re.compile(
     r"(?i)^(time|date(time)?|year|quarter|month|week|wk|day|period|t)(\b|_)|(?<![a-z])(timestamp|epoch|ts)$"
 )
 _STAMP_NAME = re.compile(r"(?i)stamp|epoch|date|ts$")  # a column named only "time" may hold a benchmark's
+_COUNTDOWN_NAME = re.compile(r"(?i)(?<![a-z])(ago|to|until|before|left|remaining)(?![a-z])")
+_VERSION_NAME = re.compile(r"(?i)(?<![a-z])(version|release|build|firmware|tag)$")  # 1.2.10 is no date
 _CALENDAR_NAME = re.compile(
     r"(?i)(?:fiscal|iso|calendar)?[ _]?(year|quarter|month|weekday|week|day|hour)[ _]?(?:no|num|number|of.*)?"
 )
@@ -70,14 +72,24 @@ NOT_VALUES = ExclusionKind.NOT_NUMBERS, ExclusionKind.INDEX
 TOO_FEW_READINGS = Exclusion(ExclusionKind.TOO_FEW_VALUES, f"under {FEWEST_POINTS} separate readings")
 
 
-def _find_dates(columns: Columns) -> Hashable:
-    """The first column of full dates, or None."""
-    return next((name for name in columns if holds_dates(columns[name], name)), None)
+def _find_dates(columns: Columns, rows: Neighbours) -> Hashable:
+    """The column of full dates, or None. Of several: one that varies, is named for time, and is in order."""
+
+    def faults(name: Hashable) -> tuple[bool, bool, bool]:
+        try:
+            times = read_times(columns[name], name, rows)
+        except ValueError:
+            times = None
+        is_in_order = times and rows.direction(times.keys)
+        return bool(times and not np.ptp(times.keys)), not TIME_NAME.search(str(name)), not is_in_order
+
+    dated = [name for name in columns if holds_dates(columns[name], name)]
+    return min(dated, key=faults) if len(dated) > 1 else next(iter(dated), None)
 
 
 def find_time(columns: Columns, rows: Neighbours) -> list[Hashable]:
     """Dates; a year and its parts; or a column that is named for time, or comes first, and runs as time does."""
-    if (dates := _find_dates(columns)) is not None:
+    if (dates := _find_dates(columns, rows)) is not None:
         return [dates]
     parts = _calendar_parts(columns)
     part = next((part for part in ("month", "week", "quarter") if part in parts), None)
@@ -85,18 +97,20 @@ def find_time(columns: Columns, rows: Neighbours) -> list[Hashable]:
         return [parts[each] for each in ("year", part, *["day"] * (part == "month")) if each in parts]
     for position, (name, column) in enumerate(columns.items()):
         is_named = bool(TIME_NAME.search(str(name)))
-        if position and not is_named:
+        if (position and not is_named) or _COUNTDOWN_NAME.search(str(name)):
             continue
         numbers = frames.as_numbers(column)
         if numbers is None:
-            is_time = (is_named and not position) or _formats(column)
+            is_time = (is_named and not position) or (
+                _formats(column) and not _VERSION_NAME.search(str(name))
+            )
         elif is_named:
             moves = np.sign(rows.steps(numbers))
             is_one_way = max(np.sum(moves > 0), np.sum(moves < 0)) > _ONE_WAY_SHARE * np.count_nonzero(moves)
-            is_stamp = _STAMP_NAME.search(str(name)) and _is_epoch(numbers)
+            is_stamp = _STAMP_NAME.search(str(name)) and is_epoch(numbers)
             is_time = is_one_way or is_stamp or is_counter(np.sort(numbers))
         else:
-            is_time = rows.direction(numbers) and (is_counter(numbers) or _is_epoch(numbers))
+            is_time = rows.direction(numbers) and (is_counter(numbers) or is_epoch(numbers))
         if is_time and any(
             frames.as_numbers(columns[other]) is not None for other in columns if other != name
         ):
@@ -113,7 +127,7 @@ def read_time_columns(
         joint = " " if "month" in _calendar_parts(dict.fromkeys(names)) else " #"
         text = [joint.join(str(part).removesuffix(".0") for part in each) for each in parts]
         column = np.array(text, object)[codes]
-    elif "%H:%M" in _formats(columns[names[0]]) and (date := _find_dates(columns)) is not None:
+    elif "%H:%M" in _formats(columns[names[0]]) and (date := _find_dates(columns, rows)) is not None:
         names, column = [date], columns[date]
     else:
         column = columns[names[0]]
@@ -131,8 +145,8 @@ def holds_dates(column: Column, name: Hashable = None) -> bool:
     """Whether a column starts with dates, or with text that can only be dates."""
     if any(map(is_date, _sample(column))):
         return True
-    is_version = re.search("(?i)version|release", str(name))
-    return not is_version and any(re.search("%Y|%y.*%b|%b.*%y|%.-%.-%.", form) for form in _formats(column))
+    pattern = "%Y" if _VERSION_NAME.search(str(name)) else "%Y|%y.*%b|%b.*%y|%.-%.-%."
+    return any(re.search(pattern, form) for form in _formats(column))
 
 
 def _sample(column: Column) -> list[Cell]:
@@ -168,7 +182,7 @@ def _time_of_day(columns: Columns, name: Hashable) -> np.ndarray | None:
     return keys if np.isfinite(keys).all() else None
 
 
-def _is_epoch(values: np.ndarray) -> bool:
+def is_epoch(values: np.ndarray) -> bool:
     """Whether these could be seconds since 1970, or thousandths of those and so on, at fairly steady steps."""
     unit = 1000.0 ** np.round(np.log10(max(abs(values[0]), 1) / 1e9) / 3).clip(0, 3)
     low, high = values.min() / unit, values.max() / unit
@@ -180,10 +194,10 @@ def why_index(name: Hashable, values: np.ndarray) -> Exclusion | None:
     if is_counter(values):
         return Exclusion(ExclusionKind.INDEX, "a counter")
     steps, is_whole = np.diff(values), not (values % 1).any()
-    if (steps > 0).all() and _is_epoch(values):
+    if (steps > 0).all() and is_epoch(values):
         return Exclusion(ExclusionKind.INDEX, "timestamps")
     is_serial = _SERIAL_NAME.search(str(name)) and ((steps >= 0).all() or is_counter(np.sort(values)))
-    if is_whole and (_ID_NAME.search(str(name)) or is_serial):
+    if (is_whole and (_ID_NAME.search(str(name)) or is_serial)) or str(name).lower() == "version":
         return Exclusion(ExclusionKind.INDEX, "an identifier")
     if is_whole and _calendar_parts({name: None}):
         return Exclusion(ExclusionKind.INDEX, "part of a date")

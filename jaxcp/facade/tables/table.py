@@ -142,7 +142,7 @@ def read_table(
         note = "Its labels have no order of their own, so the rows keep theirs." if time_names else ""
     else:
         ordering.check_one_row_a_time(times, time_names, series, columns)
-        order, note = ordering.time_order(times, series, rows)
+        order, note = ordering.time_order(times, time_names, series, rows)
     table = Table(
         columns={},
         exclusions={},

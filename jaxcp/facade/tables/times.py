@@ -23,7 +23,8 @@ _CYCLE = re.compile(
 _YEAR_FIRST = re.compile(r"(?i)\D*(\d{4}\D+|\d\d\W*[qw])\d")
 _YEAR_LAST = re.compile(r"(?i)\D*\d\d?\D+\d{4}|k?[qw]\D*\d\d?\D+\d\d")
 _FEWEST_STEPS_A_CYCLE = 3
-_LONG_WEEKEND, _LONGEST_STEP = 4 * DAY, 1.15  # the second is in usual steps, and allows for months
+_LONG_WEEKEND = 4 * DAY
+LONGEST_STEP = 1.15  # of evenly spaced times, in usual steps; it allows for months
 
 
 class Kind(enum.Enum):
@@ -194,21 +195,27 @@ def _numbers_in_text(values: list[Cell]) -> np.ndarray | None:
     return numbers @ 1000.0 ** np.arange(numbers.shape[1])[::-1]
 
 
+def starts_again(keys: np.ndarray, rows: Neighbours) -> np.ndarray:
+    """If the keys run one way but for a few long jumps back: that way's sign at each jump. Else all 0."""
+    steps = rows.steps(keys)
+    direction = 1 if np.sign(steps).sum() >= 0 else -1
+    is_back = direction * steps < 0
+    are_few = _FEWEST_STEPS_A_CYCLE * is_back.sum() <= np.count_nonzero(steps)
+    return direction * is_back * (are_few and (abs(steps[is_back]) >= np.ptp(keys) / 2).all())
+
+
 def _unwrapped(times: Times, rows: Neighbours, name: str | None = None) -> Times:
     """Carry on counting where times start again, as weeks do. With a `name`, only if that shows a cycle."""
     keys = times.keys
     if name is not None and not _CYCLE.search(f"{name.lower()} {keys.max(initial=0):g}"):
         return times
-    steps, span = rows.steps(keys), np.ptp(keys)
-    direction = 1 if np.sign(steps).sum() >= 0 else -1
-    is_back = direction * steps < 0
-    are_cycles = 0 < _FEWEST_STEPS_A_CYCLE * is_back.sum() <= np.count_nonzero(steps)
-    if not are_cycles or (abs(steps[is_back]) < span / 2).any():
+    restarts = starts_again(keys, rows)
+    if not restarts.any():
         return times
-    cycles = np.cumsum(is_back)
-    cycles -= np.maximum.accumulate(np.where(rows.follows, 0, cycles))
+    cycles = np.cumsum(restarts)
+    cycles -= np.repeat(cycles[~rows.follows], np.diff(np.flatnonzero(~rows.follows), append=len(keys)))
     unwrapped = keys.copy()
-    unwrapped[rows.order] += direction * (span + 1) * cycles
+    unwrapped[rows.order] += (np.ptp(keys) + 1) * cycles
     return Times(unwrapped, Kind.RANKS, times.form, in_cycle=keys)
 
 
@@ -251,4 +258,4 @@ def _only_reading(
 
 
 def _has_holes(keys: np.ndarray) -> bool:
-    return bool((np.diff(np.unique(keys)) > max(_LONG_WEEKEND, _LONGEST_STEP * usual_step(keys))).any())
+    return bool((np.diff(np.unique(keys)) > max(_LONG_WEEKEND, LONGEST_STEP * usual_step(keys))).any())

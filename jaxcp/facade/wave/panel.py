@@ -186,7 +186,7 @@ def _from_long_table(columns: dict[Hashable, Column], layout: Layout, has_cells:
         frames.check_names([layout.geo, layout.cell], source)
         pairs = frames.combinations([source[layout.geo], source[layout.cell]])[1]
     cell_of: dict[Cell, Cell] = {}
-    for geo, cell in ((known.get(str(geo), geo), cell) for geo, cell in pairs if cell is not None):
+    for geo, cell in ((known.get(str(geo), geo), cell) for geo, cell in pairs if None not in (geo, cell)):
         if cell_of.setdefault(geo, cell) != cell:
             raise ValueError(f"geo {geo} is in more than one cell: {cell_of[geo]} and {cell}")
 

@@ -11,7 +11,7 @@ import pytest
 
 import jaxcp
 from jaxcp.cli.reading.options import ReadOptions
-from jaxcp.cli.reading.table import Selection, read_series
+from jaxcp.cli.reading.table import Selection, open_files, read_series
 from jaxcp.facade.tables.table import read_table
 from jaxcp.facade.wave.panel import Layout, read_panel
 from tests.helpers import steps
@@ -355,6 +355,17 @@ def test_random_spellings_are_read_right_or_refused(read_file, seeds):
         assert not isinstance(labels[0], datetime.date) or labels == list(times.date), text
     assert len(refusals) < 0.3 * len(seeds)
     assert all("no plain order" in refusal or "--decimal" in refusal for refusal in refusals)
+
+
+def test_a_table_of_text_may_have_a_title(tmp_path):
+    (tmp_path / "a.csv").write_text("Cells,\ngeo,cell\nBonn,test\nUlm,control\n")
+    assert open_files([str(tmp_path / "a.csv")], ReadOptions(), ["geo"])[0] == ["geo", "cell"]
+
+
+@pytest.mark.filterwarnings("error::RuntimeWarning")
+def test_odd_names_and_values(read_file):
+    rows = "".join(f"inf,{value}%,{value}\n" for value in RISE)
+    assert_holds(read_file("t,^y$,*\n" + rows), **{"^y$ ": RISE, "* ": RISE})
 
 
 def test_accountants_numbers(read_file):

@@ -148,6 +148,7 @@ def test_long_tables(tmp_path):
     for data, options, cause in (
         (pd.concat([table, table[table.market == "m3"]]), {}, "duplicate rows for geo m3 in period 2024-"),
         (table, {"assignment": assignment[assignment.market != "m7"]}, "no cell: 'm7'"),
+        (table.assign(arm=table.arm.mask(table.market == "m3", "Arm 02.")), {}, "differ only in spelling"),
         (table, {"control": "arm 99"}, "control must be one of"),
         (table.rename(columns={"sales": "Sales"}), {}, "did you mean 'Sales'"),
         (table.assign(day=[f"{day:%d/%m/%y}" for day in table.day]), {}, "no plain order"),

@@ -111,7 +111,8 @@ def _find_header(rows: dict[int, list[str]], options: ReadOptions) -> int:
     ]
     holds_values = [2 * sum(kind) > len(kind) for kind in kinds]
     if not any(holds_values):
-        return next(iter(rows))
+        naming = (line for line, cells in rows.items() if set(cells) & set(options.expected_names))
+        return next(naming, next(iter(rows)))
     best, best_score = 0, (False, 0)
     for line, cells in rows.items():
         above = [

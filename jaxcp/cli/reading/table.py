@@ -61,13 +61,18 @@ def _blocks_of(paths: Sequence[str], options: ReadOptions) -> Iterator[Block]:
     for path in paths:
         with naming([path]):
             for block in read_blocks(path, options):
-                cells = block.cells
+                cells = block.cells.rename(_as_no_pattern)
                 if FILE_COLUMN in options.expected_names and FILE_COLUMN not in cells.columns:
                     cells = cells.with_columns(pl.lit(path).alias(FILE_COLUMN))
                 names = names or cells.columns
                 if differing := sorted(set(names) ^ set(cells.columns)):
                     raise ValueError(f"its columns differ from those of {paths[0]}, in {listed(differing)}")
                 yield block._replace(cells=cells.select(pl.selectors.by_name(names)))
+
+
+def _as_no_pattern(name: str) -> str:
+    """Polars would take such a name for a pattern of names."""
+    return f"{name} " if name == "*" or (name.startswith("^") and name.endswith("$")) else name
 
 
 def convert(

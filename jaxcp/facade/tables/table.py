@@ -106,6 +106,7 @@ class Table:
         return listed(list(map(self.name_of, names)), most, quoted=False)
 
 
+@np.errstate(invalid="ignore", over="ignore")  # a column with an infinity is named later
 def read_table(
     data: TableLike | Column,
     *,

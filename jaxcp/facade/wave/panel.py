@@ -2,6 +2,7 @@
 
 import operator
 import re
+import unicodedata
 from collections.abc import Hashable, Iterable, Mapping
 from typing import NamedTuple
 
@@ -84,6 +85,8 @@ def read_panel(data: TableLike, layout: Layout, *, has_cells: bool = True) -> Pa
     outcome[geo, period] = given.y
 
     cells = _sorted({cell for cell in given.cell_of.values() if cell is not None})
+    _check_spellings(geos, "geos")
+    _check_spellings(cells, "cells")
     cell = np.array([cells.index(given.cell_of[name]) for name in geos])
     varies = _spend_varies(given.spend, period, cell[geo], len(periods))
     is_test, note = _test_window(periods, times, layout, varies, given.guessed_spend)
@@ -112,6 +115,17 @@ def _periods(column: Column, name: Hashable, geo: np.ndarray) -> tuple[np.ndarra
     if len(keys) > len(labels):
         raise ValueError(f"the periods in {name!r} start again, so their order is not plain; use dates")
     return places, [labels[code] for code in codes[first_rows]], times._replace(keys=keys)
+
+
+def _check_spellings(labels: list[Cell], noun: str) -> None:
+    """A stray spelling would make a geo or a cell of its own."""
+    firsts: dict[str, str] = {}
+    for label in (label for label in labels if isinstance(label, str)):
+        bare = unicodedata.normalize("NFKC", label).casefold().strip(" .")
+        if (first := firsts.setdefault(bare, label)) != label:
+            raise ValueError(
+                f"the {noun} {first!r} and {label!r} differ only in spelling; write them alike or rename one"
+            )
 
 
 def _text(value: Cell) -> str:

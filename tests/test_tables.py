@@ -391,7 +391,12 @@ def test_reducing_keeps_series_apart(read_file):
     frame = pd.DataFrame(rows, columns=["line", "lot", "hour"]).assign(y=RISE[:72])
     table = read_file(frame, chosen=Selection(by=["line"], reduce="mean", batch="lot"))
     np.testing.assert_allclose(table.columns["y"], RISE[:72].reshape(24, 3).mean(1))
-    stores = pd.DataFrame({"date": DAYS[:60].repeat(2), "y": RISE})
-    with pytest.raises(ValueError, match="several series") as refusal:
-        read_file(stores)
-    assert "--reduce" not in str(refusal.value)
+    unit, step = np.divmod(np.arange(N * 2), 12)
+    for table, is_advised in (
+        ({"date": DAYS[:60].repeat(2), "y": RISE}, False),
+        ({"t": step, "store": unit, "y": RISE.repeat(2)}, False),
+        ({"t": step, "lot": unit, "y": RISE.repeat(2)}, True),
+    ):
+        with pytest.raises(ValueError, match="several series") as refusal:
+            read_file(pd.DataFrame(table))
+        assert ("--reduce" in str(refusal.value)) == is_advised

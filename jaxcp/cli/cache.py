@@ -31,7 +31,9 @@ def _drop_entries_that_are_unreadable() -> None:
             return show(message, *where)  # type: ignore[arg-type]
         # The warning names the program but not its shapes, so all its entries go.
         with contextlib.suppress(OSError):
-            for entry in Path(jax.config.jax_compilation_cache_dir).glob(f"{unreadable[1]}-*-cache"):
+            for entry in Path(jax.config.values["jax_compilation_cache_dir"]).glob(
+                f"{unreadable[1]}-*-cache"
+            ):
                 entry.unlink()
 
     warnings.filterwarnings("always", _UNREADABLE.pattern)

@@ -1,5 +1,7 @@
 """Columns of text as numbers, in either convention for the decimal mark."""
 
+import re
+
 import polars as pl
 
 from jaxcp.cli.reading.options import ReadOptions
@@ -8,6 +10,7 @@ from jaxcp.cli.reading.sources import Block
 _GROUPING = {".": ",", ",": "."}
 _MAY_BE_THOUSANDS = r"^([+-]?([1-9]\d{0,2}(\.\d{3})?|0))?$"
 _DOTTED_DATE = r"^\d\d?\.\d\d?\.\d\d"
+_WHOLE_OR_MONEY = r"^[^.]*[1-9][^.]*$|[$€£¥]"
 _CELLS_SAMPLED = 200
 
 
@@ -105,7 +108,6 @@ class NumberReader:
 
 def _may_group_by_full_stops(block: Block, words: pl.Series) -> bool:
     """Numbers rounded to three places all have a point, are not money, and go with no sign of a decimal comma."""
-    has_dotted_dates = (
-        block.cells.head(1).select(pl.col(pl.String).str.contains(_DOTTED_DATE)).to_numpy().any()
-    )
-    return block.separator == ";" or has_dotted_dates or words.str.contains(r"^[^.]*[1-9][^.]*$|[$€£¥]").any()
+    first_row = block.cells.row(0)
+    has_dotted_dates = any(re.match(_DOTTED_DATE, cell) for cell in first_row if isinstance(cell, str))
+    return block.separator == ";" or has_dotted_dates or words.str.contains(_WHOLE_OR_MONEY).any()

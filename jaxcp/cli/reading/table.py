@@ -12,7 +12,7 @@ from jaxcp.cli.reading.batches import reduce_batches
 from jaxcp.cli.reading.numbers import NumberReader
 from jaxcp.cli.reading.options import ReadOptions
 from jaxcp.cli.reading.sources import Block, read_blocks
-from jaxcp.facade.tables.frames import check_names, listed
+from jaxcp.facade.tables.frames import check_names, counted, listed
 from jaxcp.facade.tables.roles import TIME_NAME
 from jaxcp.facade.tables.table import Table, read_table
 from jaxcp.facade.tables.times import File
@@ -112,7 +112,9 @@ def read_series(paths: Sequence[str], options: ReadOptions, chosen: Selection) -
             table, num_rows = reduce_batches(blocks, used, options, how, chosen.batch, time, by)
             time, file = table.columns[0], File(np.arange(table.height) + 1, options.date_format)
             table = table.with_columns(as_labels(table[time]))
-            notes = [f"{num_rows:,} rows formed {table.height:,} batches, and each gave its {how} value."]
+            batches = counted(table.height, "batch", "es")
+            notes = [f"{num_rows:,} rows formed {batches}, and each gave its {how} value."]
+            names = [name for name in names if name != chosen.time or name in table.columns]
         else:
             may_be_time = [
                 name

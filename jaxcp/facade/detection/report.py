@@ -10,7 +10,7 @@ from jaxcp.base.tables import Cell, Row, format_cell
 from jaxcp.detection.columns import HostChanges
 from jaxcp.facade.detection.findings import format_p_value
 from jaxcp.facade.report import TableReport
-from jaxcp.facade.tables.frames import listed
+from jaxcp.facade.tables.frames import counted, listed
 from jaxcp.facade.tables.roles import is_label_like
 
 if TYPE_CHECKING:
@@ -80,7 +80,7 @@ class DetectReport(TableReport):
 
     def _headline(self) -> str:
         counts = {"change": len(self._lasting_changes()), "incident": len(self.incidents)}
-        parts = [f"{count:,} {noun}{'s' * (count > 1)}" for noun, count in counts.items() if count]
+        parts = [counted(count, noun) for noun, count in counts.items() if count]
         if self.verdict != "change":
             parts.insert(0, _TITLES.get(self.verdict, self.verdict))
         title = ", and ".join(parts)

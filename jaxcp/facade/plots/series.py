@@ -157,7 +157,7 @@ def draw_many(figure: "Figure", title: str, table: "Table", shown: list[tuple[Ro
         by_how_much = f" of {share:+.1%}" if row["changepoints"] and share == share else ""
         axes.set_title(f"{label(table.name_of(series.name), 36)}: {row['verdict']}{by_how_much}", fontsize=9)
         axes.tick_params(labelsize=8)
-        axes.xaxis.get_offset_text().set_size(8)
+        axes.xaxis.get_offset_text().set_fontsize(8)
     _add_legend(figure)
 
 

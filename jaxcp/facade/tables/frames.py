@@ -72,6 +72,11 @@ def listed(values: Sequence[object], most: int = 5, *, quoted: bool = True) -> s
     return shown + (f" and {len(values) - most:,} more" if len(values) > most else "")
 
 
+def counted(count: int, noun: str, plural: str = "s") -> str:
+    """Such as "1 row" or "1,200 rows"."""
+    return f"{count:,} {noun}{plural * (count != 1)}"
+
+
 def by_position(column: Column) -> Column:
     """What indexes a column by row number, whatever its pandas index."""
     return getattr(column, "iloc", column)

@@ -22,6 +22,7 @@ from jaxcp.facade.tables.times import (
 # Shares of rows that repeat a time. A few are normal; more need to be in order, with no column to explain them.
 _FEW_REPEATS, _MOST_REPEATS = 0.05, 0.3
 _LABELS_TRIED = 20
+_BATCH_NAME = re.compile(r"(?i)(?<![a-z])(batch|lot|run)(?![a-z])")
 
 
 def time_order(
@@ -97,7 +98,8 @@ def check_one_row_a_time(times: Times, names: list[Hashable], series: np.ndarray
     advice = f"Name the column that tells them apart: screen(table, by={by}), or jaxcp screen --by {by}"
     if label is None:
         advice += ". If the rows are one series, exclude the column of times"
-    if times.kind is Kind.NUMBERS and FEWEST_POINTS <= np.sum(rows.steps(written) < 0) < len(written) / 4:
+    may_be_batches = times.kind is Kind.NUMBERS and (label is None or _BATCH_NAME.search(str(label)))
+    if may_be_batches and FEWEST_POINTS <= np.sum(rows.steps(written) < 0) < len(written) / 4:
         advice += ". If the time starts again with each batch of one process, give it as --time with --reduce"
     raise ValueError(
         f"{_subject(names)} has several rows for one time, so the table may hold several series. {advice}"

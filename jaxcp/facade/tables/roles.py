@@ -95,27 +95,27 @@ def find_time(columns: Columns, rows: Neighbours) -> list[Hashable]:
     part = next((part for part in ("month", "week", "quarter") if part in parts), None)
     if "year" in parts and part:
         return [parts[each] for each in ("year", part, *["day"] * (part == "month")) if each in parts]
-    for position, (name, column) in enumerate(columns.items()):
-        is_named = bool(TIME_NAME.search(str(name)))
-        if (position and not is_named) or _COUNTDOWN_NAME.search(str(name)):
-            continue
-        numbers = frames.as_numbers(column)
-        if numbers is None:
-            is_time = (is_named and not position) or (
-                _formats(column) and not _VERSION_NAME.search(str(name))
-            )
-        elif is_named:
-            moves = np.sign(rows.steps(numbers))
-            is_one_way = max(np.sum(moves > 0), np.sum(moves < 0)) > _ONE_WAY_SHARE * np.count_nonzero(moves)
-            is_stamp = _STAMP_NAME.search(str(name)) and is_epoch(numbers)
-            is_time = is_one_way or is_stamp or is_counter(np.sort(numbers))
-        else:
-            is_time = rows.direction(numbers) and (is_counter(numbers) or is_epoch(numbers))
-        if is_time and any(
+    for position, name in enumerate(columns):
+        has_values_beside = (
             frames.as_numbers(columns[other]) is not None for other in columns if other != name
-        ):
+        )
+        if _runs_as_time(name, columns[name], rows, is_first=not position) and any(has_values_beside):
             return [name]
     return []
+
+
+def _runs_as_time(name: Hashable, column: Column, rows: Neighbours, *, is_first: bool) -> bool:
+    is_named = bool(TIME_NAME.search(str(name)))
+    if not (is_first or is_named) or _COUNTDOWN_NAME.search(str(name)):
+        return False
+    if (numbers := frames.as_numbers(column)) is None:
+        return (is_named and is_first) or bool(_formats(column) and not _VERSION_NAME.search(str(name)))
+    if not is_named:
+        return bool(rows.direction(numbers)) and (is_counter(numbers) or is_epoch(numbers))
+    moves = np.sign(rows.steps(numbers))
+    is_one_way = max(np.sum(moves > 0), np.sum(moves < 0)) > _ONE_WAY_SHARE * np.count_nonzero(moves)
+    is_stamp = _STAMP_NAME.search(str(name)) and is_epoch(numbers)
+    return bool(is_one_way or is_stamp or is_counter(np.sort(numbers)))
 
 
 def read_time_columns(
@@ -208,9 +208,9 @@ def why_unusable(values: np.ndarray) -> Exclusion | None:
     """Why a series can't be judged, if it can't."""
     if np.isinf(values).any():
         return Exclusion(ExclusionKind.INFINITE, f"an infinity at row {np.isinf(values).argmax()}")
-    count = np.count_nonzero(values == values)
+    count = int(np.count_nonzero(values == values))
     if 0 < count < FEWEST_POINTS:
-        text = f"only {count} values, and at least {FEWEST_POINTS} are needed"
+        text = f"only {frames.counted(count, 'value')}, and at least {FEWEST_POINTS} are needed"
         return Exclusion(ExclusionKind.TOO_FEW_VALUES, text)
     if flatness := why_flat(values):
         return Exclusion(ExclusionKind.CONSTANT if count else ExclusionKind.TOO_FEW_VALUES, flatness)

@@ -73,13 +73,14 @@ class Table:
 
     def opening(self) -> list[str]:
         """What was taken for time and for values, and what was left out."""
-        time = f"{self.num_rows:,} rows in the order given"
+        rows = frames.counted(self.num_rows, "row")
+        time = f"{rows} in the order given"
         if self.labels is not None and self.num_rows:
             first, last = (
                 format_cell(self.label(int(pick(self.times.keys)))) for pick in (np.argmin, np.argmax)
             )
             source = " and ".join(map(format_cell, self.time_names)) or "the rows' labels"
-            time = f"{source}, {self.num_rows:,} rows from {first} to {last}"
+            time = f"{source}, {rows} from {first} to {last}"
         values = self._named(self.columns, _MOST_NAMED) or "none"
         if len(self.columns) > _MOST_NAMED:
             values = f"{len(self.columns):,} columns: {self._named(self.columns)}"

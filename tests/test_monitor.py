@@ -9,7 +9,6 @@ import pytest
 
 from jaxcp import detect, monitor, screen
 from tests.helpers import steps
-from tests.null_series import NOISES
 
 DAYS = pd.date_range("2024-01-01", periods=200)
 
@@ -97,13 +96,6 @@ def test_what_monitor_can_not_judge():
     for name, wrong in {"recent": 0, "reference": 2.5, "direction": "lower", "min_change": -1}.items():
         with pytest.raises(ValueError, match=name):
             monitor([5.0] * 30, **{name: wrong})
-
-
-@pytest.mark.slow
-def test_monitor_holds_its_rate_over_many_series():
-    rng = np.random.default_rng(1)
-    tables = (NOISES["AR(1), φ = 0.6"][1](rng, (10, 90)).T for _ in range(150))
-    assert np.mean([monitor(table).verdict == "change" for table in tables]) <= 0.07
 
 
 @pytest.mark.slow

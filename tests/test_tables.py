@@ -159,6 +159,24 @@ def test_the_right_column_gives_the_order(read):
     assert_holds(read({"t": np.roll(np.arange(N), 50), "y": np.roll(RISE, 50)}), y=RISE)
 
 
+def test_an_index_may_hold_the_times_and_the_series():
+    long = pd.DataFrame({"store": np.repeat([7, 9], 60), "date": np.tile(DAYS[:60], 2), "y": RISE}).iloc[
+        SHUFFLED
+    ]
+    indexed = [long.set_index(names) for names in ("store", "date", ["store", "date"])]
+    for data in (*indexed, indexed[-1].y, pl.from_pandas(long).lazy(), pl.from_pandas(long).to_arrow()):
+        table = read_table(data, by="store")
+        assert (table.time_names, list(table.columns)) == (["date"], ["y"])
+        np.testing.assert_array_equal(
+            table.columns["y"].reshape(2, 60)[np.argsort(table.series)].ravel(), RISE
+        )
+        with pytest.raises(ValueError, match="by='store'"):
+            read_table(data)
+    assert_holds(read_table(pd.Series(RISE, range(1900, 2020))[::-1]), value=RISE)
+    with pytest.raises(ValueError, match="different columns"):
+        read_table(long, by="store", time="store")
+
+
 def test_a_wave_reads_its_periods_in_the_same_way():
     geo, at = np.divmod(np.arange(200), 50)
     days = DAYS[:50].strftime("%d/%m/%Y")

@@ -29,6 +29,10 @@ def columns_of(table: TableLike, name: str = "table") -> dict[Hashable, Column]:
     """A data frame, a dict of columns, a structured array or a 2-D array, as a dict of columns."""
     if isinstance(table, Mapping):
         return dict(table)
+    if hasattr(type(table), "explain"):  # a lazy frame of Polars
+        table = table.collect()
+    if hasattr(type(table), "column_names"):  # Arrow
+        return {column: np.asarray(table[column]) for column in table.column_names}
     if hasattr(table, "columns"):
         names = list(table.columns)
         if len(set(names)) < len(names):

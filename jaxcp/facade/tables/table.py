@@ -17,6 +17,7 @@ from jaxcp.facade.tables.times import File, Kind, Neighbours, Times, read_times
 
 _MOST_NAMED = 12
 _LINE_WIDTH = 100
+_YEARS = 1700, 2100
 
 
 @dataclasses.dataclass
@@ -79,7 +80,7 @@ class Table:
             first, last = (
                 format_cell(self.label(int(pick(self.times.keys)))) for pick in (np.argmin, np.argmax)
             )
-            source = " and ".join(map(format_cell, self.time_names)) or "the rows' labels"
+            source = " and ".join(map(self.name_of, self.time_names)) or "the rows' labels"
             time = f"{source}, {rows} from {first} to {last}"
         values = self._named(self.columns, _MOST_NAMED) or "none"
         if len(self.columns) > _MOST_NAMED:
@@ -123,13 +124,17 @@ def read_table(
         return data
     columns = _columns_of(data)
     index = data.index if hasattr(data, "iloc") else None
+    has_others, levels = len(columns) > 1, _levels_of(index, columns)
+    columns |= levels
     by, exclude, only = map(frames.as_names, (by, exclude, only))
     named = [name for name in (time, weights) if name is not None and not _is_column(name)]
     frames.check_names([*named, *by, *exclude, *only], columns)
     lengths = {len(each) for each in (*columns.values(), time, weights) if _is_column(each)}
     if len(lengths) > 1 or not all(map(_is_column, columns.values())):
         raise ValueError("data must have columns, times and weights of one length")
-    num_rows, has_others = max(lengths, default=0), len(columns) > 1
+    if len({*named, *by}) < len(named) + len(by):
+        raise ValueError("time, weights and by must name different columns")
+    num_rows = max(lengths, default=0)
     if weights is not None and not _is_column(weights):
         weights = columns.pop(weights)
     series, series_names = _series([columns.pop(name) for name in by], by, num_rows)
@@ -159,6 +164,8 @@ def read_table(
         notes=[note] if note else [],
     )
     for name, column in columns.items():
+        if name in levels:
+            continue
         if name in exclude or (only and name not in only):
             table.exclusions[name] = Exclusion(ExclusionKind.REQUESTED, "excluded on request")
         else:
@@ -173,12 +180,20 @@ def _is_column(value: object) -> TypeGuard[Sized]:
 def _columns_of(data: TableLike | Column) -> Columns:
     if (
         isinstance(data, Mapping)
-        or hasattr(data, "columns")
+        or hasattr(type(data), "columns")
         or frames.is_structured(data)
         or np.ndim(data) != 1
     ):
         return frames.columns_of(data, "data")
     return {getattr(data, "name", None) or "value": data}
+
+
+def _levels_of(index: Column | None, columns: Columns) -> Columns:
+    """The parts of a pandas index, which may hold the time or name the series, but hold no values."""
+    if index is None or index.names == [None]:
+        return {}
+    names = [f"level {at}" if name is None else name for at, name in enumerate(index.names)]
+    return {name: index.get_level_values(at) for at, name in enumerate(names) if name not in columns}
 
 
 def _series(columns: list[Column], by: list[Hashable], num_rows: int) -> tuple[np.ndarray, list[Cell]]:
@@ -197,12 +212,16 @@ def _time(
     if _is_column(time):
         return read_times(time, "time", rows), [], time
     if time is None and index is not None and roles.holds_dates(index):
-        return read_times(index, index.name or "index", rows), [], index
+        return read_times(index, index.name or "index", rows), frames.as_names(index.name), index
     if names := roles.find_time(columns, rows) if time is None else [time]:
         return roles.read_time_columns(columns, names, rows, file)
     numbers = None if index is None or index.nlevels > 1 else frames.as_numbers(index)
-    rises = numbers is not None and (np.diff(numbers) > 0).all()  # any other may be left from a sort
-    return Times(np.asarray(numbers, float), Kind.NUMBERS) if rises else None, [], index
+    if numbers is None:
+        return None, [], index
+    # An index that does not rise may be left from a sort, unless it counts years.
+    steps, are_years = np.diff(numbers), _YEARS[0] <= numbers.min() <= numbers.max() <= _YEARS[1]
+    is_time = (steps > 0).all() or (are_years and (steps < 0).all())
+    return Times(numbers.astype(float), Kind.NUMBERS) if is_time else None, [], index
 
 
 def _add_column(table: Table, name: Hashable, column: Column, *, may_be_index: bool) -> None:

@@ -50,6 +50,12 @@ def test_a_long_table_s_series_are_judged_as_they_would_be_alone(tmp_path):
     }
 
 
+def test_a_bend_is_ranked_by_how_far_the_level_goes():
+    bent = steps(0, [120], [100]) - np.r_[np.zeros(80), np.arange(40)]
+    first, second = screen({"step": steps(1, [60, 60], [100, 95]), "bend": bent}).rows
+    assert (first["column"], first["size"], second["column"]) == ("bend", pytest.approx(-39, abs=2), "step")
+
+
 @pytest.mark.slow
 def test_the_largest_of_many_drops_come_first():
     rng, drops = np.random.default_rng(0), np.r_[np.arange(5, 45), np.zeros(260)]

@@ -203,6 +203,7 @@ def _move(change: Row, before: Row, after: Row) -> str:
     low, high = sorted(np.sign(change["size"]) * change[bound] for bound in ("size_low", "size_high"))
     verb = "rose" if change["size"] > 0 else "fell"
     moved = f"the level {verb} by {_amount(change)} (95% interval: {format_cell(low)} to {format_cell(high)})"
+    moved = moved if change["size"] else "the level turned"
     if not (before["slope"] or after["slope"]):
         return f"{moved}; its mean went from {format_cell(before['mean'])} to {format_cell(after['mean'])}"
     slopes = format_cell(before["slope"]), format_cell(after["slope"])

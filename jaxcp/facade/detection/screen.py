@@ -1,6 +1,7 @@
 """Which of many columns, or of a long table's series, changed?"""
 
 import dataclasses
+import itertools
 from collections.abc import Hashable
 
 import numpy as np
@@ -107,18 +108,21 @@ def _nothing_found() -> Row:
 
 def _row(table: Table, series: Tested, found: HostChanges) -> Row:
     changepoints = np.flatnonzero(found.is_change).tolist()
-    changes = [_change(table, series, found, location) for location in changepoints]
+    spans = itertools.pairwise([*changepoints, len(series.values)])
+    changes = [_change(table, series, found, *span) for span in spans]
     largest = max(changes, key=lambda change: abs(change["size"]), default={})
     findings = {"verdict": verdict_of(found.verdict), "changepoints": changepoints, "changes": changes}
     return _nothing_found() | largest | findings
 
 
-def _change(table: Table, series: Tested, found: HostChanges, location: int) -> Row:
-    size = float(found.size[location])
+def _change(table: Table, series: Tested, found: HostChanges, location: int, stop: int) -> Row:
+    """A bend has no jump, so its size is how far the level then moves."""
+    jump, fitted = float(found.size[location]), found.fitted[location:stop]
+    size = jump or float(fitted[fitted == fitted][-1] - fitted[0])
     return {
         "location": location,
         "label": table.label(series.rows.start + location),
         "size": size,
-        "relative_size": float(relative(found.size[location], found.fitted[location] - size, found.sd)),
+        "relative_size": float(relative(np.asarray(size), fitted[0] - jump, found.sd)),
         "size_in_sds": size / max(float(found.sd), _TINY_SD),
     }

@@ -12,7 +12,7 @@ _SHORTEST_MONTH = 28 * DAY
 _MOST_TIED_SHARE = 0.1  # with more, the times label groups of rows
 _WORKING_WEEK, _WORKING_YEAR = 5, 365.25 * 5 / 7
 _FEWEST_WORKING_DAYS = 15
-_JITTER = 0.002
+_MOST_SLIP = 0.25  # in steps, over a whole series
 
 
 class Clock(NamedTuple):
@@ -38,11 +38,11 @@ def clock_of(keys: np.ndarray, kind: Kind) -> Clock:
         days = (keys[0] // DAY + np.round(elapsed / DAY)).astype("datetime64[D]")
         if np.is_busday(days).all():
             return Clock(np.busday_count(days[0], days).astype(np.float64), (_WORKING_WEEK, _WORKING_YEAR))
-    meant = _without_jitter(step) if DAY in spans else step
+    meant = _without_jitter(step, elapsed[-1]) if DAY in spans else step
     return Clock(elapsed / step, tuple(span / meant for span in spans if span >= 2 * meant))
 
 
-def _without_jitter(step: float) -> float:
+def _without_jitter(step: float, span: float) -> float:
     """A whole number of days, or an exact share of one, if it is nearly that. Such series can share a call."""
     exact = DAY * round(step / DAY) if step >= DAY else DAY / round(DAY / step)
-    return exact if abs(exact / step - 1) < _JITTER else step
+    return exact if abs(exact - step) * span / step < _MOST_SLIP * step else step

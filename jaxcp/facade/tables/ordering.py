@@ -32,7 +32,7 @@ def time_order(
     steps = rows.steps(times.keys)
     if (steps >= 0).all():
         has_cycles = times.in_cycle is not None
-        return rows.order, "The times start again, so the rows keep their order." * has_cycles
+        return rows.order, "The times start again, so the rows keep their order." if has_cycles else ""
     if (steps <= 0).all():
         order, was = len(series) - 1 - np.argsort(series[::-1], kind="stable"), "newest first"
     elif _do_clocks_go_back(times, steps):
@@ -58,12 +58,12 @@ def _doubt(times: Times, names: list[Hashable], rows: Neighbours) -> str:
         if rows.direction(_with_day_and_month_swapped(keys)):
             return "the day and the month seem to be swapped in some rows"
         half_days = (steps < -6 * HOUR) & (steps > -12 * HOUR) & (keys % DAY // HOUR == 1)[rows.order]
-        return "its hours seem to lack am and pm" * bool(half_days[steps < 0].all())
+        return "its hours seem to lack am and pm" if half_days[steps < 0].all() else ""
     is_a_date = times.kind is Kind.NUMBERS and re.search(r"(?i)(?<![a-z])date", str(names))
     spacing = np.diff(np.unique(keys))
     is_counter_or_clock = spacing.max() <= LONGEST_STEP * spacing.min() or is_epoch(keys)
     is_doubtful = not is_counter_or_clock and (is_a_date or starts_again(keys, rows).any())
-    return "its numbers start again, and may be dates, times of day or short years" * bool(is_doubtful)
+    return "its numbers start again, and may be dates, times of day or short years" if is_doubtful else ""
 
 
 def _with_day_and_month_swapped(keys: np.ndarray) -> np.ndarray:

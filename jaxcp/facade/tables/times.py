@@ -24,7 +24,7 @@ _YEAR_FIRST = re.compile(r"(?i)\D*(\d{4}\D+|\d\d\W*[qw])\d")
 _YEAR_LAST = re.compile(r"(?i)\D*\d\d?\D+\d{4}|k?[qw]\D*\d\d?\D+\d\d")
 _FEWEST_STEPS_A_CYCLE = 3
 _LONG_WEEKEND = 4 * DAY
-LONGEST_STEP = 1.15  # of evenly spaced times, in usual steps; it allows for months
+LONGEST_STEP = 1.15  # of evenly spaced times, over their shortest; it allows for months
 
 
 class Kind(enum.Enum):
@@ -239,9 +239,9 @@ def _only_reading(
     if is_plain or np.isnan(first.keys).any():
         return first
     in_order = [times for times in options if rows.direction(times.keys)]
-    # Dates that were sorted as text can look in order under a wrong format or year, but then have holes.
+    # Dates that were sorted as text can look in order under a wrong format or year, but are then uneven.
     is_sorted_as_text = sorted(values) in (values, values[::-1]) and not (file and file.date_format)
-    is_doubtful = is_sorted_as_text and any(_has_holes(times.keys) for times in in_order)
+    is_doubtful = is_sorted_as_text and any(_are_uneven(times.keys) for times in in_order)
     if len({rows.direction(times.keys) for times in in_order}) == 1 and not is_doubtful:
         if len(in_order) == 1:
             return in_order[0]
@@ -257,5 +257,7 @@ def _only_reading(
     )
 
 
-def _has_holes(keys: np.ndarray) -> bool:
-    return bool((np.diff(np.unique(keys)) > max(_LONG_WEEKEND, LONGEST_STEP * usual_step(keys))).any())
+def _are_uneven(keys: np.ndarray) -> bool:
+    """Whether some step between dates is clearly longer than another, and than a weekend."""
+    steps = np.diff(np.unique(keys))
+    return bool((steps > max(_LONG_WEEKEND, LONGEST_STEP * steps.min(initial=np.inf))).any())

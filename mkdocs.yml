@@ -5,7 +5,7 @@ theme:
 nav:
   - Start: index.md
   - choosing.md
-  - Guides: [detect.md, screening.md, command-line.md, segmentation.md, sweeps.md, samplers.md, counts.md, streams.md, experiments.md, trees.md]
+  - Guides: [detect.md, screening.md, monitoring.md, tables.md, command-line.md, segmentation.md, sweeps.md, samplers.md, counts.md, streams.md, experiments.md, trees.md]
   - extending.md
   - limits.md
   - moving.md

@@ -27,6 +27,8 @@ from .detection.deciding import Changes as Changes
 from .detection.deciding import Verdict as Verdict
 from .detection.find_changes import find_changes as find_changes
 from .facade.detection.detect import detect as detect
+from .facade.detection.monitor import MonitorReport as MonitorReport
+from .facade.detection.monitor import monitor as monitor
 from .facade.detection.report import DetectReport as DetectReport
 from .facade.detection.screen import ScreenReport as ScreenReport
 from .facade.detection.screen import screen as screen

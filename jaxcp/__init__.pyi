@@ -30,6 +30,8 @@ from .detection.find_changes import find_changes as find_changes
 from .detection.monitoring import RecentChange as RecentChange
 from .detection.recent_change import recent_change as recent_change
 from .facade.detection.detect import detect as detect
+from .facade.detection.monitor import MonitorReport as MonitorReport
+from .facade.detection.monitor import monitor as monitor
 from .facade.detection.report import DetectReport as DetectReport
 from .facade.detection.screen import ScreenReport as ScreenReport
 from .facade.detection.screen import screen as screen

@@ -190,6 +190,7 @@ NOT_OF_A_SERIES = {
         "plot_run_lengths",
         "detect",
         "screen",
+        "monitor",
     ),
     *("topology_hash_lanes", "combine_lanes", "compute_topology_metrics", "topology_report"),
     *("wave_stationarity_check", "censor_periods", "plan_wave"),

@@ -101,3 +101,15 @@ def test_adjusted_p_values():
 def test_wrong_options_are_named(options, message):
     with pytest.raises(ValueError, match=message):
         jaxcp.find_changes(KEY, np.arange(20.0), **options)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("kind", ["lognormal", "weekly"])
+def test_very_unequal_weights_make_no_change_and_hide_none(kind):
+    rng, shape = np.random.default_rng(1), (100, 200)
+    weekly = np.resize([1, 1, 1, 1, 1, 1, 400], shape)
+    weights = np.exp(3 * rng.standard_normal(shape)) if kind == "lognormal" else weekly
+    y = rng.standard_normal(shape) / np.sqrt(weights)
+    assert np.mean(jaxcp.find_changes(KEY, y, weights=weights).p_value <= 0.05) <= 0.1
+    y[:, 100:] += 8 * np.sqrt(1 / weights[:, :100].sum(1) + 1 / weights[:, 100:].sum(1))[:, None]
+    assert np.mean(jaxcp.find_changes(KEY, y, weights=weights).is_change.sum(1) == 1) >= 0.85

@@ -1,6 +1,6 @@
 """Call the array functions on the host's columns, of any length and number, with few compilations."""
 
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 from typing import Any
@@ -60,12 +60,6 @@ def find_jointly(columns: np.ndarray, question: Question) -> HostChanges:
     return _trimmed(_padded_call(partial(_changes, channels=True), columns, question, _padded_length(n)), n)
 
 
-def find_in_each(columns: np.ndarray, question: Question, read: Callable[[int, HostChanges], None]) -> None:
-    """Hand `read` each column's number and its own changes."""
-    for index, found in changes_of_each(list(columns), [question] * len(columns)):
-        read(index, found)
-
-
 def changes_of_each(
     series: Sequence[np.ndarray], questions: Sequence[Question]
 ) -> Iterator[tuple[int, HostChanges]]:
@@ -74,10 +68,9 @@ def changes_of_each(
     The series may have any lengths. Their questions may differ in `time`, `weights` and `likely_periods`.
     """
     _check_period(questions)
-    are_many = len(series) > _MANY_SERIES
-    for length, numbers in _groups(series, questions):
-        if are_many and length <= _LONG_SERIES:
-            yield from _in_batches(_changes, series, questions, numbers, length, _SERIES_A_CALL)
+    for length, width, numbers in _calls(series, questions):
+        if width > 1:
+            yield from _in_batches(_changes, series, questions, numbers, length, width)
             continue
         for number in numbers:  # with the program of `detect`
             column, question = np.asarray(series[number], np.float64)[None], questions[number]
@@ -105,8 +98,7 @@ def recent_change_of_each(
         for question, skipped in zip(questions, num_skipped)
     ]
     _check_period(questions)
-    for length, numbers in _groups(ends, questions):
-        width = _SERIES_A_CALL if len(series) > _MANY_SERIES and length <= _LONG_SERIES else 1
+    for length, width, numbers in _calls(ends, questions):
         for number, found in _in_batches(partial(_recent, watch), ends, questions, numbers, length, width):
             yield number, _after_skipping(found, num_skipped[number])
 
@@ -160,6 +152,21 @@ def _groups(series: Sequence[np.ndarray], questions: Sequence[Question]) -> Iter
         for number in by_length[own_length]:
             groups[length, tuple(questions[number].likely_periods)].append(number)
     return ((length, numbers) for (length, _), numbers in groups.items())
+
+
+def _calls(
+    series: Sequence[np.ndarray], questions: Sequence[Question]
+) -> Iterator[tuple[int, int, list[int]]]:
+    """`_groups`, each with how many series to take in one call."""
+    groups = list(_groups(series, questions))
+    waste: Counter[int] = Counter()
+    for length, numbers in groups:
+        waste[length] += length * max(_SERIES_A_CALL - len(numbers), 0)
+    for length, numbers in groups:
+        # Series with times of their own make many small groups, which are worth a program for one series.
+        is_too_small = 2 * len(numbers) < _SERIES_A_CALL and waste[length] > _POINTS_A_COMPILATION
+        is_batched = len(series) > _MANY_SERIES and length <= _LONG_SERIES and not is_too_small
+        yield length, _SERIES_A_CALL if is_batched else 1, numbers
 
 
 def _in_batches(

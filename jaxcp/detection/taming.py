@@ -44,6 +44,9 @@ def tame(z: Array, reach: Array, size: Array) -> Tamed:
     """
     index = jnp.arange(len(z), dtype="int32")
     is_inside = index < size
+    reach_of_moves = jnp.hypot(reach, earlier(reach)) / math.sqrt(2)
+    # A median is only as precise as most of its points, so it must not drag a more precise one.
+    reach = jnp.maximum(reach, scales.nearest_medians(reach, size))
 
     def deviation(medians: Array, half_width: Array | int) -> tuple[Array, Array]:
         away = jnp.where(is_inside, z - medians, 0)
@@ -63,7 +66,8 @@ def tame(z: Array, reach: Array, size: Array) -> Tamed:
     away, allowed = deviation(medians, half_width)
     calm = jnp.where(is_inside, z.clip(medians - allowed, medians + allowed), 0)
     skewness = _skewness((calm - medians) / reach, is_inside) - _SKEWNESS_BY_CHANCE / jnp.sqrt(size)
-    tails = _tail_weight((calm - earlier(calm)) / reach, is_inside.at[0].set(False)) - _TAILS_OF_STEPS / size
+    moves = (calm - earlier(calm)) / reach_of_moves
+    tails = _tail_weight(moves, is_inside.at[0].set(False)) - _TAILS_OF_STEPS / size
     heaviness = jnp.maximum(skewness, _SKEWNESS_OF_TAILS * tails).clip(0)
     return Tamed(calm, abs(away) > _OUTLIER_REACHES * allowed, heaviness, min_size=half_width + 1)
 

@@ -124,7 +124,7 @@ def _changes_and_segments(table: Table, time: np.ndarray, found: HostChanges, ch
     changes = []
     for number, row in enumerate(changepoints):
         size = found.size[:, row]
-        largest_first = np.argsort(-abs(size) / found.sd.clip(1e-30), kind="stable")
+        largest_first = np.argsort(-abs(size) / found.sd, kind="stable")
         places = {"label": row, "earliest": found.earliest[row], "latest": found.latest[row]}
         sizes = _by_column(
             table,

@@ -131,7 +131,7 @@ class DetectReport(TableReport):
         """Its depth in noise sds, over its length."""
         assert self._found is not None
         away = self._found.incident[:, incident["start"] : incident["stop"]]
-        return float(np.nansum(abs(away) / self._found.sd[:, None].clip(1e-30)))
+        return float(np.nansum(abs(away) / self._found.sd[:, None]))
 
     def _background(self) -> list[str]:
         lines = []

@@ -29,6 +29,15 @@ def private_cache(tmp_path_factory):
     os.environ["XDG_CACHE_HOME"] = str(tmp_path_factory.mktemp("cache"))
 
 
+@pytest.fixture(scope="session", autouse=True)
+def shared_programs(tmp_path_factory):
+    """Many files need the same few large programs, so all workers of a run keep them in one folder."""
+    own = tmp_path_factory.getbasetemp()
+    run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    jax.config.update("jax_compilation_cache_dir", str(run / "programs"))
+    jax.config.update("jax_compilation_cache_max_size", 2**34)  # a limit makes JAX lock the folder
+
+
 @pytest.fixture(scope="module", autouse=True)
 def free_programs():
     """Each compiled program holds memory maps, of which a process may have only 65,530."""

@@ -13,6 +13,7 @@ from jaxcp import noise, online
 from jaxcp.backend import arithmetic, tuning
 from jaxcp.backend.reductions import MAX, MIN
 from jaxcp.backend.vectors import extreme_with, first_argmax
+from jaxcp.segmentation.resamples import best_changes
 from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, steps
 
 
@@ -228,3 +229,12 @@ def test_a_deferred_program_can_be_sharded_mapped_and_differentiated_twice(monke
         return sharded(y), jax.vmap(jax.hessian(evidence), (None, 0))(0.1, y)
 
     assert_as_on_a_cpu(transformed, three_levels(), tolerance=2e-3)
+
+
+@pytest.mark.parametrize(("n", "size"), [(8, 8), (50, 41)])
+def test_a_gpu_segments_resamples_as_a_cpu_does(n, size, monkeypatch):
+    monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 8)
+    rng = np.random.default_rng(n)
+    z = rng.standard_normal((size, 64)) + 2 * np.cumsum(rng.random((size, 64)) < 0.1, 0)
+    z = np.pad(z - z.mean(0), ((0, n - size), (0, 0))).astype("float32")
+    assert_as_on_a_cpu(partial(best_changes, min_size=3), z, size, np.full(64, 6, "float32"), tolerance=0)

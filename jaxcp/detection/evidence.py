@@ -5,7 +5,7 @@ from functools import partial
 import jax.numpy as jnp
 from jax import Array, lax
 
-from jaxcp.backend.loops import elementwise_scan, loop_nest
+from jaxcp.backend.loops import elementwise_scan, loop_nest, sums_down_rows
 from jaxcp.segmentation.resamples import best_changes
 from jaxcp.single.ar1 import TINY, best_step, centred, gain_under_ar1, inside
 from jaxcp.single.search import Search
@@ -41,7 +41,8 @@ def _segmented(z: Array, size: Array, penalties: Array) -> tuple[Array, Array]:
 
     def fit(penalty: Array) -> tuple[Array, Array]:
         is_change = best_changes(z, size, penalty, _MIN_SIZE)
-        return is_change.sum(0, dtype=z.dtype), _segment_means(z, is_change, size)
+        count = sums_down_rows(is_change.astype(z.dtype))[-1]  # a plain sum would break up the `loop_nest`
+        return count, _segment_means(z, is_change, size)
 
     def step(nothing: None, penalty: Array) -> tuple[None, tuple[Array, Array]]:
         return nothing, fit(penalty)

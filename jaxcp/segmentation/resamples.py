@@ -5,9 +5,11 @@ No search is retried: where rounding or a lack of slots tells, it does so on all
 
 from functools import partial
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
+from jaxtyping import PyTree
 
 from jaxcp.backend import tuning
 from jaxcp.backend.batching import map_series
@@ -58,18 +60,22 @@ def _side_by_side(sums: Array, size: Array, penalty: Array, n: int, min_size: in
         inverse = jnp.where(length >= min_size, 1 / jnp.asarray(length, sums.dtype), jnp.nan)
         return entry - total * total * inverse  # NaN loses every comparison
 
-    def take_block(entries: Array, first: Array) -> tuple[Array, Array]:
-        own_sums = lax.dynamic_slice_in_dim(sums, first, width)
-        earlier = time[: len(entries), None]
-        totals = sums[: len(entries), None] - own_sums
-        offers = offer(entries[:, None], totals, first + time[:width] - earlier)
-        least, starts = map(list, extreme_with(MIN, offers, MIN, earlier, len(sums)))
+    @jax.jit  # traced once for all stages
+    def with_own_starts(least: list[Array], starts: list[Array], own_sums: Array, first: Array) -> PyTree:
         for stop in range(width):
             for start in range(stop - min_size + 1):
                 within = offer(least[start] + penalty, own_sums[start] - own_sums[stop], stop - start)
                 starts[stop] = jnp.where(within < least[stop], first + start, starts[stop])
                 least[stop] = MIN.combine(least[stop], within)
-        reached, starts = stored_by_row(jnp.stack(least) + penalty, starts)
+        return stored_by_row(jnp.stack(least) + penalty, starts)
+
+    def take_block(entries: Array, first: Array) -> tuple[Array, Array]:
+        own_sums = lax.dynamic_slice_in_dim(sums, first, width)
+        earlier = time[: len(entries), None]
+        totals = sums[: len(entries), None] - own_sums
+        offers = offer(entries[:, None], totals, first + time[:width] - earlier)
+        least, starts = extreme_with(MIN, offers, MIN, earlier, len(sums))
+        reached, starts = with_own_starts(list(least), list(starts), own_sums, first)
         reached = jnp.where(first + time[:width] == 0, 0, reached)
         return lax.dynamic_update_slice_in_dim(entries, reached, first, 0), jnp.stack(starts)
 

@@ -11,6 +11,10 @@ settings.register_profile("seeded", derandomize=True, deadline=None, max_example
 settings.load_profile("seeded")
 
 
+def pytest_addoption(parser):
+    parser.addoption("--variants", action="store_true", help="hold every case to the whole contract")
+
+
 @pytest.fixture(scope="session")
 def data():
     if not os.environ.get("JAXCP_DATA"):

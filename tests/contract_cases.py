@@ -25,6 +25,8 @@ class Case(NamedTuple):
     is_stream: bool = False  # it is given its units, and judges each point apart
     counts_time: bool = False  # a missing point takes up its index
     is_level: bool = False  # its result is rounded at the series' own level
+    allows_for_rounding: bool = False  # its sd includes the spacing of floats at the series' level
+    is_variant: bool = False
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
 
@@ -131,7 +133,9 @@ CASES = {
     "bootstrap_test": Case(partial(jaxcp.bootstrap_test, KEY, num_resamples=19), ALPHA, random=RESAMPLED),
     "change_test": Case(gate, ALPHA, random=RESAMPLED),
     "find_changes": Case(decided, ALPHA, {"size": 1, "sd": 1}, counts_time=True),
-    "recent_change": Case(judged, ("recent", 5, 9, 0), {"size": 1, "sd": 1}, counts_time=True),
+    "recent_change": Case(
+        judged, ("recent", 5, 9, 0), {"size": 1, "sd": 1}, counts_time=True, allows_for_rounding=True
+    ),
     "segment": Case(partial(jaxcp.segment, num_changes=2), (), {"cost": 2}, "cost", needs_spread=False),
     "segment penalty": Case(
         partial(jaxcp.segment, penalty=9.1), PENALTY, {"cost": 2}, "cost", needs_spread=False
@@ -174,6 +178,13 @@ CASES = {
         is_stream=True,
     ),
 }
+
+VARIANTS = (  # of another case, under another cost or with another summary
+    *("best_split linear", "bic autoregression", "segment l1", "segment rbf", "segment_means", "anomalies"),
+    *("permutation_test own", "change_test", "recent_change"),
+    *("location_intervals", "num_changes_posterior", "forecast", "fit_bocd"),
+)
+CASES |= {name: CASES[name]._replace(is_variant=True) for name in VARIANTS}
 
 # Public callables that are not functions of one series alone; each has tests of its own.
 NOT_OF_A_SERIES = {

@@ -71,6 +71,26 @@ def gpu_schedule():
     jax.clear_caches()
 
 
+def _older_emitters():
+    """JAX 0.10 has a second code generator, which takes a fifth less time."""
+    if jax.__version__ != "0.10.2":
+        return contextlib.nullcontext()
+    from jax._src import compiler
+
+    usual = compiler.get_compile_options
+
+    def options(*args, **kwargs):
+        chosen = usual(*args, **kwargs)
+        if jax.config.read("jax_disable_most_optimizations"):
+            chosen.env_option_overrides = [
+                *chosen.env_option_overrides,
+                ("xla_cpu_use_fusion_emitters", False),
+            ]
+        return chosen
+
+    return mock.patch.object(compiler, "get_compile_options", options)
+
+
 @contextlib.contextmanager
 def compiler_optimising(is_on):
     """Without XLA's optimiser, programs compile about twice as fast and run many times slower."""
@@ -78,7 +98,8 @@ def compiler_optimising(is_on):
     jax.config.update("jax_disable_most_optimizations", not is_on)
     jax.clear_caches()  # which do not know of this setting
     try:
-        yield
+        with contextlib.nullcontext() if is_on else _older_emitters():
+            yield
     finally:
         jax.config.update("jax_disable_most_optimizations", was_off)
         jax.clear_caches()

@@ -40,6 +40,14 @@ def series_case(case):
     return case
 
 
+@pytest.fixture
+def main_case(case, request):
+    """For the tests that compile further programs, of which all cases would take too long for CI."""
+    if case.is_variant and not request.config.getoption("--variants"):
+        pytest.skip("it shares its batching with another case; --variants runs it")
+    return case
+
+
 def fields(result):
     named = result._asdict() if hasattr(result, "_asdict") else {"value": result}
     return {name: np.asarray(value) for name, value in named.items() if value is not None}
@@ -72,7 +80,8 @@ def test_every_public_function_is_covered():
     assert public - NOT_OF_A_SERIES == {name.split()[0] for name in CASES if "." not in name}
 
 
-def test_batch_equals_vmap_scan_and_shard_map(case):
+def test_batch_equals_vmap_scan_and_shard_map(main_case):
+    case = main_case
     expected = fields(case.function(BATCH))
     assert expected.get("valid", np.True_).all()
 
@@ -89,13 +98,15 @@ def test_batch_equals_vmap_scan_and_shard_map(case):
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-def test_sharded_input(case, axis_type):
+def test_sharded_input(main_case, axis_type):
+    case = main_case
     mesh = jax.make_mesh((2,), ("x",), axis_types=(axis_type,), devices=jax.devices("cpu")[:2])
     sharded = jax.device_put(BATCH, jax.NamedSharding(mesh, PartitionSpec("x")))
     assert_same(fields(case.function(sharded)), fields(case.function(BATCH)))
 
 
-def test_a_batch_larger_than_a_chunk(case):
+def test_a_batch_larger_than_a_chunk(main_case):
+    case = main_case
     index = np.arange(150) % 8
     assert_same(
         fields(case.function(BATCH[index])), rows(fields(case.function(BATCH)), index), skip=case.by_row
@@ -119,7 +130,7 @@ def test_unit_and_offset_do_not_matter(case, unit, offset):
         name: value / unit ** case.units[name] if name in case.units else value
         for name, value in moved.items()
     }
-    rounding = abs(np.spacing(np.float32(offset))) if case.is_level else 0
+    rounding = abs(np.spacing(np.float32(offset))) if case.is_level or case.allows_for_rounding else 0
     assert_same(restored, fields(case.function(BATCH)), skip=case.depends_on_unit, tolerance=2e-4 + rounding)
 
 
@@ -160,7 +171,8 @@ def test_a_wave_skips_what_is_missing():
     assert got.valid and abs(got.p_value - expected.p_value) < 0.15
 
 
-def test_the_optimiser_changes_no_answer(case):
+def test_the_optimiser_changes_no_answer(main_case):
+    case = main_case
     expected = fields(case.function(spoiled()))
     with compiler_optimising(True):
         assert_same(fields(case.function(spoiled())), expected)
@@ -222,7 +234,9 @@ def test_float64_far_from_zero_is_centred_or_not_valid(case):
     assert_invalid(fields(case.function(far.astype("float32"))))
 
 
-def test_strict_promotion(case):
+def test_strict_promotion(main_case):
+    case = main_case
+
     def total(y):
         result = case.function(y)
         return getattr(result, case.smooth, result).ravel()[-1]
@@ -265,7 +279,8 @@ def test_the_gpu_schedule_gives_the_same_answers(case, monkeypatch):
         np.testing.assert_allclose(got["p_value"], expected["p_value"], atol=0.2 if case.is_panel else 0.05)
 
 
-def test_lowers_for_cuda(case):
+def test_lowers_for_cuda(main_case):
+    case = main_case
     text = jax.export.export(jax.jit(lambda y: jax.tree.leaves(case.function(y))), platforms=["cuda"])(
         BATCH
     ).mlir_module()

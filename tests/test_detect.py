@@ -265,7 +265,7 @@ def test_screen_holds_its_family_wise_rate():
 
 @pytest.mark.slow
 def test_every_change_is_plotted(tmp_path):
-    report = detect(steps(0, [20] * 130, [0, 20] * 65))
+    report = detect(steps(0, [20] * 130, [0, 20] * 65), period=None)  # or it would be a season
     (marks,) = [
         each for each in report.plot(tmp_path / "a.png").axes[0].collections if each.get_label() == "change"
     ]

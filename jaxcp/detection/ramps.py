@@ -54,7 +54,9 @@ def with_ramps(series: Prepared, choice: Choice, alpha: Array) -> Choice:
         kinds = jnp.where(pays & ((index == ramp.start) | (index == ramp.stop)), Kind.BEND, kinds)
         return (num_left - 1) * pays, kinds, jnp.fmin(p_value, p_value_of(ramp.deviance - price, alpha))
 
-    start = jnp.full_like(series.size, _MOST_RAMPS), choice.kinds, choice.p_value
+    # Where the noise returns, a move that lasts shows as a step, and one that does not is no change.
+    most_ramps = jnp.full_like(series.size, _MOST_RAMPS) * (choice.noise.phi == 1)
+    start = most_ramps, choice.kinds, choice.p_value
     _, kinds, p_value = lax.while_loop(lambda state: state[0] > 0, add_next, start)
     return choice._replace(kinds=kinds, p_value=p_value)
 

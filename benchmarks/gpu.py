@@ -18,18 +18,15 @@ def inputs_for(name, types):
     if name in EXAMPLES:
         return [jnp.asarray(EXAMPLES[name](types[0][0]))]
 
-    def draw(key, shape, dtype):
-        if dtype == "float32":
-            return jax.random.normal(key, shape)
-        return (
-            jax.random.bits(key, shape, dtype)
-            if dtype == "uint32"
-            else jax.random.bits(key, shape, dtype) % 3
-        )
+    return [draw(key, *each) for key, each in zip(jax.random.split(KEY), types)]
 
-    return [
-        jax.jit(draw, static_argnums=(1, 2))(key, *each) for key, each in zip(jax.random.split(KEY), types)
-    ]
+
+@partial(jax.jit, static_argnames=("shape", "dtype"))
+def draw(key, shape, dtype):
+    if dtype == "float32":
+        return jax.random.normal(key, shape)
+    bits = jax.random.bits(key, shape, dtype)
+    return bits if dtype == "uint32" else bits % 3  # seeds, or the nodes of trees
 
 
 def lowered(function, types):
@@ -37,6 +34,8 @@ def lowered(function, types):
 
 
 def print_table(names=()):
+    if jax.default_backend() == "cpu":
+        sys.exit("this needs a GPU; python -m benchmarks.h100_budget models one")
     cases = chosen(names)
     with ThreadPoolExecutor() as pool:  # all compiling ends before any timing starts
         programs = {name: pool.submit(lowered(*case).compile) for name, case in cases.items()}

@@ -71,8 +71,8 @@ def gpu_schedule():
     jax.clear_caches()
 
 
-def _older_emitters():
-    """JAX 0.10 has a second code generator, which takes a fifth less time."""
+def older_emitters():
+    """While the optimiser is off, use JAX 0.10's other code generator. It is a fifth quicker, and rounds otherwise."""
     if jax.__version__ != "0.10.2":
         return contextlib.nullcontext()
     from jax._src import compiler
@@ -98,8 +98,7 @@ def compiler_optimising(is_on):
     jax.config.update("jax_disable_most_optimizations", not is_on)
     jax.clear_caches()  # which do not know of this setting
     try:
-        with contextlib.nullcontext() if is_on else _older_emitters():
-            yield
+        yield
     finally:
         jax.config.update("jax_disable_most_optimizations", was_off)
         jax.clear_caches()

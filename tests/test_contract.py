@@ -18,7 +18,16 @@ from jax.sharding import AxisType, PartitionSpec
 import jaxcp
 from jaxcp.backend import tuning
 from tests.contract_cases import CASES, NOT_OF_A_SERIES
-from tests.helpers import KEY, compiler_optimising, gpu_schedule, mesh_of, no_compiling, quick_and_slow, steps
+from tests.helpers import (
+    KEY,
+    compiler_optimising,
+    gpu_schedule,
+    mesh_of,
+    no_compiling,
+    older_emitters,
+    quick_and_slow,
+    steps,
+)
 
 N = 48
 # Multiples of 1/256, so that adding a large offset rounds nothing.
@@ -29,7 +38,7 @@ LOCATIONS = ("location", "onset", "first", "last")
 @pytest.fixture(params=quick_and_slow(CASES, "bic", "noise_sd", "online.focus"), scope="module")
 def case(request):
     # These tests compile hundreds of programs and run each once.
-    with compiler_optimising(False):
+    with compiler_optimising(False), older_emitters():
         yield CASES[request.param]
 
 

@@ -9,7 +9,7 @@ import jaxcp
 from jaxcp import costs, locations, segment
 from jaxcp.backend import tuning
 from tests.definitions import COSTS, Exhaustive, Range
-from tests.helpers import KEY, compiler_optimising, quick_and_slow, steps
+from tests.helpers import KEY, compiler_optimising, older_emitters, quick_and_slow, steps
 
 N, ROWS = 75, 6
 
@@ -19,7 +19,7 @@ def small_blocks(monkeypatch):
     """So that a short series has many tiles, in several groups."""
     monkeypatch.setattr(tuning, "SEARCH_BLOCK", 4)
     monkeypatch.setattr(tuning, "TILES_A_GROUP", 4)
-    with compiler_optimising(False):
+    with compiler_optimising(False), older_emitters():
         yield
 
 

@@ -12,7 +12,7 @@ settings.load_profile("seeded")
 
 
 def pytest_addoption(parser):
-    parser.addoption("--variants", action="store_true", help="hold every case to the whole contract")
+    parser.addoption("--costly", action="store_true", help="hold every case to the whole contract")
 
 
 @pytest.fixture(scope="session")

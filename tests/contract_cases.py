@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
 import jaxcp
 from jaxcp import online
@@ -26,7 +27,7 @@ class Case(NamedTuple):
     counts_time: bool = False  # a missing point takes up its index
     is_level: bool = False  # its result is rounded at the series' own level
     allows_for_rounding: bool = False  # its sd includes the spacing of floats at the series' level
-    is_variant: bool = False
+    is_costly: bool = False  # to compile
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
 
@@ -179,12 +180,19 @@ CASES = {
     ),
 }
 
-VARIANTS = (  # of another case, under another cost or with another summary
-    *("best_split linear", "bic autoregression", "segment l1", "segment rbf", "segment_means", "anomalies"),
-    *("permutation_test own", "change_test", "recent_change"),
-    *("location_intervals", "num_changes_posterior", "forecast", "fit_bocd"),
+COSTLY = (
+    *("best_split linear", "bic autoregression", "permutation_test own", "change_test", "wave_test"),
+    *("segment meanvar", "segment l1", "segment rbf", "segment_means", "seeded_segment", "anomalies"),
+    *("location_intervals", "num_changes_posterior", "forecast", "fit_bocd", "sample_segmentation"),
+    *("find_changes", "recent_change"),
 )
-CASES |= {name: CASES[name]._replace(is_variant=True) for name in VARIANTS}
+CASES |= {name: CASES[name]._replace(is_costly=True) for name in COSTLY}
+
+
+def skip_if_costly(case, request):
+    if case.is_costly and not request.config.getoption("--costly"):
+        pytest.skip("it is slow to compile; --costly runs it")
+
 
 # Public callables that are not functions of one series alone; each has tests of its own.
 NOT_OF_A_SERIES = {

@@ -17,7 +17,7 @@ from jax.sharding import AxisType, PartitionSpec
 
 import jaxcp
 from jaxcp.backend import tuning
-from tests.contract_cases import CASES, NOT_OF_A_SERIES
+from tests.contract_cases import CASES, NOT_OF_A_SERIES, skip_if_costly
 from tests.helpers import (
     KEY,
     compiler_optimising,
@@ -52,8 +52,7 @@ def series_case(case):
 @pytest.fixture
 def main_case(case, request):
     """For the tests that compile further programs, of which all cases would take too long for CI."""
-    if case.is_variant and not request.config.getoption("--variants"):
-        pytest.skip("it shares its batching with another case; --variants runs it")
+    skip_if_costly(case, request)
     return case
 
 
@@ -161,7 +160,7 @@ def test_missing_values_are_skipped(series_case, gaps):
     assert_same(got, expected, skip=case.random)
 
 
-def test_padding_equals_a_shorter_series(series_case):
+def test_padding_equals_a_shorter_series(series_case, main_case):
     case = series_case
     padded = fields(case.function(np.where(np.arange(N) < 41, BATCH, np.nan).astype("float32")))
     trimmed = {
@@ -200,7 +199,8 @@ def test_invalid_series_are_marked_and_leave_the_rest_alone(case):
     assert_same(rows(got, slice(5, None)), rows(fields(case.function(BATCH)), slice(5, None)))
 
 
-def test_gradients_match_differences_and_survive_invalid_neighbours(case):
+def test_gradients_match_differences_and_survive_invalid_neighbours(main_case):
+    case = main_case
     if case.smooth is None:
         pytest.skip("nothing in its result is smooth")
 
@@ -220,7 +220,8 @@ def test_gradients_match_differences_and_survive_invalid_neighbours(case):
     assert np.sum(np.asarray(gradient(y)) * step) == pytest.approx(difference, rel=5e-3)
 
 
-def test_integers_and_x64(case):
+def test_integers_and_x64(main_case):
+    case = main_case
     whole = np.round(BATCH * 8).astype("int64")
     expected = fields(case.function(whole.astype("float32")))
     assert_same(fields(case.function(whole)), expected)
@@ -258,7 +259,8 @@ def test_strict_promotion(main_case):
             jax.jit(jax.grad(jax.jit(total))).lower(BATCH)
 
 
-def test_wrong_input_is_named(case):
+def test_wrong_input_is_named(main_case):
+    case = main_case
     function = partial(jaxcp.wave_test, KEY, cell=[0, 1]) if case.is_panel else case.function
     for wrong in (3.0, [[1, 2], [3]], ["a", "b"], BATCH.astype(complex), pd.DataFrame(BATCH.T)):
         with pytest.raises(ValueError, match=r"^(x|xs|y) must"):
@@ -270,7 +272,8 @@ def test_wrong_input_is_named(case):
         assert_invalid(fields(jax.jit(lambda option: case.function(BATCH, **{name: option}))(wrong)))
 
 
-def test_empty_batches_and_series(case):
+def test_empty_batches_and_series(main_case):
+    case = main_case
     assert all(len(value) == 0 for value in fields(case.function(BATCH[:0])).values())
     counts = {"num_changes", "max_changes"} & set(getattr(case.function, "keywords", ()))
     if not counts and not case.is_panel:  # no empty series could hold a change

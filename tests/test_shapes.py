@@ -13,7 +13,7 @@ import pytest
 import jaxcp
 from jaxcp import noise, online
 from jaxcp.backend import shapes, tuning
-from tests.contract_cases import CASES
+from tests.contract_cases import CASES, skip_if_costly
 from tests.helpers import KEY, compiler_optimising, no_compiling, quick_and_slow, steps
 
 ROUNDED = [name for name in CASES if name not in ("wave_test", "permutation_test own")]
@@ -29,7 +29,8 @@ def always_rounding(monkeypatch):
 
 
 @pytest.mark.parametrize("name", quick_and_slow(ROUNDED, "bic", "permutation_test", "online.cusum"))
-def test_rounding_changes_no_answer_and_shares_a_program(name, always_rounding):
+def test_rounding_changes_no_answer_and_shares_a_program(name, always_rounding, request):
+    skip_if_costly(CASES[name], request)
     function = CASES[name].function
     batch = np.stack([steps(seed, [25, 16], [0, 0.8]) for seed in range(3)]).astype("float32")
     batch[1, 5] = np.nan

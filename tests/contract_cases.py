@@ -4,6 +4,7 @@ from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
@@ -82,6 +83,8 @@ def rises(y, **options):
     """The levels between the best changes, above the first."""
     is_change = jaxcp.segment(y, **options).is_change
     levels = jaxcp.segment_means(y, is_change)
+    if not isinstance(levels, jax.core.Tracer):
+        levels = np.asarray(levels)  # or the subtraction would compile for each shape
     return levels - levels[..., :1]
 
 

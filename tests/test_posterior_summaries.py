@@ -9,7 +9,7 @@ import pytest
 
 import jaxcp
 from jaxcp import models
-from jaxcp.backend import recursions, tuning, unused
+from jaxcp.backend import tuning, unused
 from tests import segment_posteriors as exact
 from tests.helpers import KEY, compiler_optimising, gpu_schedule, quick_and_slow, steps
 
@@ -163,8 +163,8 @@ def test_the_filter_and_draws_heed_a_hazard_by_time():
 @pytest.mark.slow
 def test_a_gpu_s_blocks(monkeypatch):
     monkeypatch.setattr(tuning, "GPU_NARROW_BLOCK", 4)
-    monkeypatch.setattr(recursions, "_CELLS_WORTH_STAGING", 0)
-    monkeypatch.setattr(recursions, "_STAGES", 2)
+    monkeypatch.setattr(tuning, "GPU_CELLS_WORTH_STAGING", 0)
+    monkeypatch.setattr(tuning, "GPU_STAGES", 2)
     with gpu_schedule():
         assert_matches_enumeration("known variance", is_plain=False)
 

@@ -125,6 +125,16 @@ def test_short_dates_never_reorder_rows(read, form):
             read(mixed)
 
 
+@pytest.mark.parametrize(
+    "months",
+    ["01/05 02/05 03/05 04/05 05/05 06/05 07/05 08/05 09/05 10/05 11/05 12/04",
+     "01/08 11/07 02/08 08/07 09/07 10/07 04/08 12/07 03/08 05/08"],
+)  # fmt: skip
+def test_mixed_months_that_are_in_order_as_days_are_refused(read, months):
+    with pytest.raises(ValueError, match="no plain order"):
+        read({"date": months.split(), "y": RISE[: len(months.split())]})
+
+
 @pytest.mark.parametrize("name", ["week", "period"])
 @pytest.mark.parametrize("form", [int, "W{:02}".format])
 def test_week_numbers_that_start_again_keep_their_order(read, name, form):

@@ -55,7 +55,7 @@ def in_cached_chunks(
     """
 
     def in_chunks_of(points: int) -> Callable[[Rows], Result]:
-        return partial(in_chunks, function, size=max(1, points // points_each))
+        return partial(in_chunks, function, size=_even_chunk_size(num_rows(rows), points // points_each))
 
     on_cpu = (
         fused(in_chunks_of(tuning.CPU_TABLE_POINTS))
@@ -82,9 +82,10 @@ def gpu_chunk_size(total: int, points_each: int) -> int:
     return _even_chunk_size(total, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
 
 
-def _even_chunk_size(total: int, most: int) -> int:
+def _even_chunk_size(total: int, most: int, multiple: int = 1) -> int:
+    """The last chunk overlaps the one before, so uneven ones could double the work."""
     num_chunks = math.ceil(total / max(most, 1))
-    return math.ceil(total / max(num_chunks, 1))
+    return multiple * math.ceil(total / max(num_chunks, 1) / multiple)
 
 
 def vmap_in_chunks(function: Callable[[Rows], Result], rows: Rows, points_each: int) -> Result:
@@ -102,7 +103,8 @@ def in_search_chunks(search: Callable[[Rows, PyTree], Result], rows: Rows, share
         rows, shared = arguments
         return in_chunks(lambda chunk: search(chunk, shared), rows, size)
 
-    cpu_size = tuning.LANES * math.ceil(tuning.CPU_SEARCH_POINTS / tuning.LANES / max(n, 1))
+    most_on_cpu = tuning.LANES * math.ceil(tuning.CPU_SEARCH_POINTS / tuning.LANES / max(n, 1))
+    cpu_size = _even_chunk_size(num_rows(rows), most_on_cpu, tuning.NARROWEST_VECTOR)
     gpu_size = _even_chunk_size(num_rows(rows), tuning.GPU_SEARCH_POINTS // max(n, 1))
     return by_platform_lazily(
         (rows, shared),

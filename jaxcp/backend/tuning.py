@@ -9,6 +9,7 @@ MOST_MEMORY_MAPS = 40_000  # of the 65,530 that Linux allows; beyond it, compile
 LANES = 64  # series side by side in a loop over time
 FEWEST_LANES = 32  # LLVM does not vectorise shorter loops
 FEWEST_SERIES_TO_PAD = 4  # up to FEWEST_LANES; fewer run as scalars
+NARROWEST_VECTOR = 8  # floats
 UNROLL = 4
 VECTOR = 32  # XLA reduces this many values directly
 CLASHING_STRIDE = 512

@@ -12,6 +12,7 @@ from jaxcp import costs, scales
 from jaxcp.backend.batching import map_series, on_flat_batch, sharded_like
 from jaxcp.backend.compiling import program
 from jaxcp.backend.entry import entry_point
+from jaxcp.backend.loops import loop_nest
 from jaxcp.backend.shapes import Work, in_rounded_shape
 from jaxcp.base import checks, limits, precision
 from jaxcp.costs.series import Costed, Series, pack_for_cost
@@ -184,7 +185,8 @@ def _of_one(series: Costed, options: _Options, rough_scale: Array, min_size: int
 
 def _partition(series: Costed, rules: Rules, idle: Array) -> tuple[Array, Array, Array]:
     """Where each piece starts, which points are outside all segments, and whether the search came to its end."""
-    found, num_pairs = partitions(series, laid_out(series), rules, limits.MOST_STEPS_A_SERIES, idle=idle)
+    search = partial(partitions, series, laid_out(series), rules, limits.MOST_STEPS_A_SERIES, idle=idle)
+    found, num_pairs = loop_nest(search)()
     time, size = jnp.arange(len(idle), dtype="int32"), series.gaps.size
     is_start = trace_back(size, found.start) | (time == 0)
     is_end = jnp.roll(is_start, -1) | (time == size - 1)

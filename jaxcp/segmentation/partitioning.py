@@ -9,7 +9,6 @@ where the work must not depend on the data.
 import itertools
 import math
 from collections.abc import Callable
-from functools import partial
 from typing import NamedTuple, cast
 
 import jax
@@ -17,7 +16,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 
 from jaxcp.backend import tuning
-from jaxcp.backend.loops import entry, loop_nest, with_entry
+from jaxcp.backend.loops import entry, with_entry
 from jaxcp.base.arrays import filled, take
 from jaxcp.base.special import Wide
 from jaxcp.costs import Channels, Cost
@@ -102,7 +101,7 @@ def partitions(
         return has_points & (_num_pairs(progress, width) <= most_pairs)
 
     earlier = Sleeping.none(costs) if can_sleep(series.cost) else Awake.none(costs)
-    end = loop_nest(partial(lax.while_loop, goes_on, take_block))(_Progress.none(series, costs, earlier))
+    end = lax.while_loop(goes_on, take_block, _Progress.none(series, costs, earlier))
     return end.found_in(series), _num_pairs(end, width)
 
 

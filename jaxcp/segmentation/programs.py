@@ -53,7 +53,7 @@ class Way:
         def of_row(row: tuple[Costed, Array]) -> Found:
             return self.of_one(*row, min_size, counts)
 
-        return map_series(of_row, (rows, penalty), has_own_loops=True)
+        return map_series(of_row, (rows, penalty))
 
     def where_needed(
         self, rows: Costed, penalty: Array, min_size: int, counts: range | None, found: Found
@@ -62,7 +62,8 @@ class Way:
 
         def retry(row: tuple[Costed, Array, Found]) -> Found:
             series, penalty, found = row
-            return lax.cond(found[1], lambda: self.of_one(series, penalty, min_size, counts), lambda: found)
+            again = partial(self.of_one, series, penalty, min_size, counts)
+            return lax.cond(found[1], loop_nest(again), lambda: found)
 
         def on_cpu() -> Found:
             return lax.cond(found[1].any(), lambda: lax.map(retry, (rows, penalty, found)), lambda: found)
@@ -134,8 +135,7 @@ def sure_way_for_the_mean(n: int) -> Way:
 @Way
 def _with_all_slots(series: Costed, penalty: Array, min_size: int, counts: range | None) -> Found:
     slots = whole_vectors(min(series.y.shape[-1], _LONGEST_WITH_ALL_SLOTS) + 1)
-    pruned = partial(_pruned, min_size=min_size, counts=counts, slots=max(slots, _SLOTS))
-    return loop_nest(pruned)((series.y, series.gaps.size, penalty))
+    return _pruned((series.y, series.gaps.size, penalty), min_size, counts, max(slots, _SLOTS))
 
 
 @Way
@@ -160,7 +160,7 @@ def _partitioned(
     most_pairs = widening * limits.MOST_STEPS_A_SERIES / steps_a_pair
     if counts is None:
         found, num_pairs = search(series, costs, Rules(penalty, min_size), most_pairs)
-        return loop_nest(trace)(size, found.start)[None], num_pairs > most_pairs
+        return trace(size, found.start)[None], num_pairs > most_pairs
 
     zeros = jnp.zeros_like(series.y, shape=series.y.shape[-1:])
     is_first = jnp.arange(len(zeros)) == 0

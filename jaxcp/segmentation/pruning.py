@@ -17,6 +17,7 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from jaxcp.backend.cpu.fusion import recomputed
 from jaxcp.backend.loops import long_scan, with_entry
 from jaxcp.backend.reductions import MAX, MIN
 from jaxcp.backend.vectors import extreme_with, fold_max, fold_min
@@ -69,7 +70,7 @@ def _with_newcomer(kept: _Candidates, newcomer: _Candidates, index: Array, slot:
     """Of one series, the fields that no step changes are written in that slot alone."""
     placed = jax.tree.map(partial(jnp.where, index == slot), newcomer, kept)
     if slot.ndim:
-        return placed
+        return jax.tree.map(recomputed, placed)
     fixed = "start", "beaten_low", "beaten_high"
     return placed._replace(
         **{name: with_entry(getattr(kept, name), slot, getattr(newcomer, name)) for name in fixed}
@@ -118,8 +119,8 @@ def pruned_level(
         # NaN, from a candidate that the newcomer beats everywhere, fails every comparison below.
         radius = jnp.sqrt((entry_cost - cost) * inverse)
         left, right = mean - radius, mean + radius
-        low = jnp.where(left < old.low, old.low, left)
-        high = jnp.where(right > old.high, old.high, right)
+        low = recomputed(jnp.where(left < old.low, old.low, left))
+        high = recomputed(jnp.where(right > old.high, old.high, right))
         lives = (low <= high) & ((low < old.beaten_low) | (high > old.beaten_high))
         ranking = cost if evicts else old.cost
         _, last_mean = extreme_with(MIN, ranking, MAX, mean, -jnp.inf)

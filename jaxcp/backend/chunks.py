@@ -13,7 +13,7 @@ from jaxtyping import PyTree
 from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.deferred import by_platform_lazily
-from jaxcp.backend.platforms import by_platform, by_platform_throughout, knowing
+from jaxcp.backend.platforms import by_platform, by_platform_throughout, knowing, known_platform
 from jaxcp.base.arrays import filled, num_rows
 
 Rows = TypeVar("Rows")
@@ -80,6 +80,13 @@ def sum_over(function: Callable[[Rows], Array], cases: Rows, zeros: Array, point
 def gpu_chunk_size(total: int, points_each: int) -> int:
     """How many of `total` rows a GPU takes at once, in chunks of about one size."""
     return _even_chunk_size(total, tuning.GPU_CHUNK_POINTS // max(tuning.ARRAYS_ALIVE * points_each, 1))
+
+
+def blocks_at_once(num_blocks: int) -> int:
+    """How many blocks of a long series to take side by side: all, or as many as a CPU's cache holds."""
+    if known_platform.value != "cpu":
+        return num_blocks
+    return _even_chunk_size(num_blocks, tuning.LANES, tuning.NARROWEST_VECTOR)
 
 
 def _even_chunk_size(total: int, most: int, multiple: int = 1) -> int:

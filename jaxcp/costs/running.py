@@ -10,6 +10,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
+from jaxcp.backend.chunks import blocks_at_once
 from jaxcp.backend.loops import elementwise_scan, in_whole_long_steps, long_scan, prefers_associative_scan
 from jaxcp.costs.base import Cost, Mergeable, Part, Points
 from jaxcp.costs.kernel import Kernel, PairTotals
@@ -148,24 +149,33 @@ def _in_pairs(cost: Cost, steps: _Step, reverse: bool) -> Array:
 
 
 def _in_blocks(cost: Cost, steps: _Step, reverse: bool) -> Array:
-    """√n blocks side by side: their totals, what precedes each, and then the points' costs."""
+    """√n blocks, in groups that suit the hardware."""
     n = len(steps.restarts)
     length = math.isqrt(n) + 1
+    group_size = blocks_at_once(math.ceil(n / length))
 
-    def split(leaf: Array) -> Array:
-        padded = jnp.pad(leaf, [(0, 0)] * (leaf.ndim - 2) + [(0, -n % length), (0, 0)], "edge")
-        return padded.reshape(*leaf.shape[:-2], -1, length, leaf.shape[-1])
+    def in_groups(leaf: Array) -> Array:
+        spare = -n % (group_size * length)
+        padded = jnp.pad(leaf, [(0, 0)] * (leaf.ndim - 2) + [(0, spare), (0, 0)], "edge")
+        return padded.reshape(*leaf.shape[:-2], -1, group_size, length, leaf.shape[-1])
 
-    steps = _time_first(jax.tree.map(split, steps), -2)
-    within = steps._replace(restarts=steps.restarts | (jnp.arange(length) == 0)[:, None, None])
+    groups = _time_first(jax.tree.map(in_groups, steps), -4)
+    start = _first(cost, _time_first(steps, -2))
+    _, costs = lax.scan(partial(_side_by_side, cost, reverse), start, groups)
+    return costs.reshape(-1, costs.shape[-1])[:n]
+
+
+def _side_by_side(cost: Cost, reverse: bool, so_far: Part, steps: _Step) -> tuple[Part, Array]:
+    """A group of blocks: their totals, what precedes each, and then the points' costs."""
+    steps = _time_first(steps, -2)
+    is_first = jnp.arange(len(steps.restarts)) == 0
+    within = steps._replace(restarts=steps.restarts | is_first[:, None, None])
     totals, _ = lax.scan(
         lambda part, step: (_grown(cost, part, step, reverse), None), _first(cost, within), within
     )
 
     blocks = _time_first(_Step(steps.restarts.any(0), single=totals), -2)
-    _, before = lax.scan(
-        lambda part, block: (_grown(cost, part, block, reverse), part), _first(cost, blocks), blocks
-    )
+    so_far, before = lax.scan(lambda part, block: (_grown(cost, part, block, reverse), part), so_far, blocks)
     before = jax.tree.map(lambda leaf: jnp.moveaxis(leaf, 0, -2), before)
 
     def take_in(carry: tuple[Part, Array], both: tuple[_Step, Array]) -> tuple[tuple[Part, Array], Array]:
@@ -175,4 +185,4 @@ def _in_blocks(cost: Cost, steps: _Step, reverse: bool) -> Array:
         return (part, has_restarted), cost.of_part(either(has_restarted, part, whole))
 
     _, costs = lax.scan(take_in, (_first(cost, within), steps.restarts[0]), (within, steps.restarts))
-    return costs.swapaxes(0, 1).reshape(-1, costs.shape[-1])[:n]
+    return so_far, costs.swapaxes(0, 1)

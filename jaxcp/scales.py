@@ -141,7 +141,8 @@ def resolves(level: Array, scale: Number) -> Array:
 
 def resolves_near(level: Array, x: Array, scale: Number) -> Array:
     """Whether a point can be judged against a level. One far from a small level is a change, however coarse."""
-    return resolves(jnp.minimum(abs(level), abs(x)), scale)
+    farthest = scale / (_SPACINGS_IN_A_SCALE * jnp.finfo(x.dtype).eps)
+    return abs(x) <= jnp.where(abs(level) <= farthest, jnp.inf, farthest)  # one comparison for each point
 
 
 def moments_kernel(schedule: Schedule, y: Array, _: object = ()) -> Moments:

@@ -170,6 +170,20 @@ def test_a_gpu_s_blocks(monkeypatch):
 
 
 @pytest.mark.slow
+def test_a_long_series_stages_give_what_one_pass_gives(monkeypatch):
+    y = steps(2, [30, 25, 35], [0, 3, 1])
+    ragged = np.where(np.arange(90) < np.array([[90], [51], [12]]), y, np.nan)
+    with compiler_optimising(False):
+        expected = jaxcp.changepoint_posterior(ragged, hazard=rising_hazard)
+    monkeypatch.setattr("jaxcp.bayes.smoothing._MOST_CELLS_KEPT", 0)
+    monkeypatch.setattr("jaxcp.bayes.passes._CELLS_WORTH_STAGING", 0)
+    with compiler_optimising(False):
+        found = jaxcp.changepoint_posterior(ragged, hazard=rising_hazard)
+    for ours, theirs in zip(found, expected):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-6)
+
+
+@pytest.mark.slow
 def test_a_long_series_keeps_its_digits_far_from_zero_and_across_a_huge_step():
     """The step is certain, so each side is one segment, and has a closed form."""
     x = steps(0, [700, 700], [0, 10_000]) + 1e10

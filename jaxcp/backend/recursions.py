@@ -1,6 +1,7 @@
 """Run a recursion over all pairs of times on many series: point by point on a CPU, and in blocks on a GPU."""
 
 import dataclasses
+import itertools
 import math
 from collections.abc import Callable
 from functools import partial
@@ -16,6 +17,7 @@ from jaxcp.backend import tuning
 from jaxcp.backend.chunks import vmap_in_chunks
 from jaxcp.backend.cpu.fusion import fused
 from jaxcp.backend.deferred import by_platform_lazily
+from jaxcp.backend.platforms import knowing, known_platform
 from jaxcp.base.arrays import num_rows
 
 Carry = TypeVar("Carry")
@@ -29,6 +31,12 @@ class Blocking(NamedTuple):
 
     width: int  # points a step
     num_stages: int  # each is compiled for only as many earlier times as it has
+
+
+def stages_of(num_blocks: int, num_stages: int) -> list[slice]:
+    """The blocks of each. Early blocks have few times before them, so early stages are narrow."""
+    bounds = sorted({math.ceil(num_blocks * stage / num_stages) for stage in range(num_stages + 1)})
+    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
 
 
 def stored_by_row(rows: Array, others: Result) -> tuple[Array, Result]:
@@ -66,6 +74,11 @@ def scan_recomputing(
     return lax.scan(lambda carry, x: from_saved(Bundle.of(carry), x), carry, xs)
 
 
+def takes_rows_in_turn() -> bool:
+    """Whether `map_recursions` holds only one row in memory while it runs `stepwise`."""
+    return known_platform.value == "cpu"
+
+
 def map_recursions(
     stepwise: Callable[[Rows], Result],
     blockwise: Callable[[Rows, Blocking], tuple[Result, Array]],
@@ -96,4 +109,4 @@ def map_recursions(
         point_by_point = partial(vmap_in_chunks, stepwise, rows, n * math.isqrt(n))
         return lax.cond(is_accurate.all(), lambda: results, point_by_point)
 
-    return by_platform_lazily(rows, cpu=fused(partial(lax.map, stepwise)), gpu=on_gpu)
+    return by_platform_lazily(rows, cpu=knowing("cpu", fused(partial(lax.map, stepwise))), gpu=on_gpu)

@@ -8,8 +8,6 @@ adds a pass back, in which the runs saved before each block walk through it agai
 
 import dataclasses
 import functools
-import itertools
-import math
 from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple, TypeVar
@@ -19,7 +17,7 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.recursions import Blocking, Bundle, scan_recomputing
+from jaxcp.backend.recursions import Blocking, Bundle, scan_recomputing, stages_of
 from jaxcp.backend.semirings import Summarise, Summary, by_best, by_sum, closure, sum_of_few
 from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.bayes.problem import Problem
@@ -177,13 +175,6 @@ def _prepare(layout: Layout, ways: list[Summarise]) -> _Prepared:
     return _Prepared(layout.blocks, inside, [closure(way, to_next_start, IMPOSSIBLE) for way in ways])
 
 
-def _stages(layout: Layout, num_stages: int) -> list[slice]:
-    """The blocks of each. Early blocks have few runs before them, so early stages are narrow."""
-    num_blocks = len(layout.blocks.x)
-    bounds = sorted({math.ceil(num_blocks * stage / num_stages) for stage in range(num_stages + 1)})
-    return [slice(start, stop) for start, stop in itertools.pairwise(bounds)]
-
-
 def _part(by_block: PyTree, stage: slice) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[stage], by_block)
 
@@ -245,7 +236,9 @@ def _filter(
 
 def _filter_by_sum(layout: Layout, num_stages: int, record: Callable[[_Weighed], Result]) -> Result:
     """`record`, whose results have the block's points first, joined in time."""
-    records, _ = _filter(layout, _prepare(layout, [by_sum]), [by_sum], _stages(layout, num_stages), record)
+    records, _ = _filter(
+        layout, _prepare(layout, [by_sum]), [by_sum], stages_of(len(layout.blocks.x), num_stages), record
+    )
     return _in_time(records)
 
 
@@ -281,7 +274,7 @@ def filtered(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, 
 def trail(problem: Problem, blocking: Blocking) -> tuple[tuple[Trail, Array], Array]:
     """What the filter leaves for a second pass, and the log evidence; and whether they are accurate."""
     layout = Layout.of(problem, blocking.width)
-    prepared, stages = _prepare(layout, [by_sum]), _stages(layout, blocking.num_stages)
+    prepared, stages = _prepare(layout, [by_sum]), stages_of(len(layout.blocks.x), blocking.num_stages)
     totals, states = _filter(layout, prepared, [by_sum], stages, lambda weighed: weighed.totals)
     evidence, is_accurate = _evidence(problem, layout, totals.overall.ravel())
     return (Trail(layout, stages, states, totals, problem.gaps.size - 1), evidence), is_accurate
@@ -341,7 +334,7 @@ def smoothed(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, 
     """The probability of a start at each time, the log evidence, each stop's likeliest earlier points, and a trail."""
     layout, n = Layout.of(problem, blocking.width), problem.x.shape[-1]
     ways: list[Summarise] = [by_sum, by_best]
-    prepared, stages = _prepare(layout, ways), _stages(layout, blocking.num_stages)
+    prepared, stages = _prepare(layout, ways), stages_of(len(layout.blocks.x), blocking.num_stages)
 
     def record(of_all: _Weighed, of_best: _Weighed) -> tuple[Totals, Array, Array]:
         return of_all.totals, of_best.ending.place, of_best.overall.place

@@ -14,7 +14,7 @@ from jaxcp.backend.recursions import PassBack, map_recursions
 from jaxcp.backend.vectors import fold_sum, whole_vectors
 from jaxcp.base.arrays import merge_leading_axes, num_rows
 from jaxcp.bayes.problem import Problem
-from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Known, Runs, Step, advance
+from jaxcp.bayes.recursion import Filter, Known, Runs, Step, advance
 from jaxcp.bayes.request import num_slots
 
 Memory = TypeVar("Memory")
@@ -49,6 +49,16 @@ def begin(problem: Problem, width: int) -> tuple[Filter, Runs]:
     return prior, prior.start(width, problem.x[..., 0], num_covariates, is_weighted=is_weighted)
 
 
+def resized(runs: Runs, fresh: Runs, width: int) -> Runs:
+    """With `width` slots. New ones are those of the filter's start, which but for the first are empty."""
+
+    def resize(now: Array, blank: Array) -> Array:
+        return jnp.concatenate([now, blank[..., now.shape[-1] :]], -1)[..., :width]
+
+    stats, tallies = jax.tree.map(resize, (runs.stats, runs.tallies), (fresh.stats, fresh.tallies))
+    return runs._replace(log_mass=resize(runs.log_mass, fresh.log_mass), stats=stats, tallies=tallies)
+
+
 def num_filter_stages(num_cells: int) -> int:
     """How many stages are worth compiling for this much work."""
     return _STAGES if num_cells >= _CELLS_WORTH_STAGING else 1
@@ -76,14 +86,6 @@ def follow_filter(
     """
     n = problem.x.shape[-1]
     prior, fresh = begin(problem, num_slots(n, cap))
-    unborn = fresh._replace(log_mass=jnp.full_like(fresh.log_mass, IMPOSSIBLE))
-
-    def resized(runs: Runs, width: int) -> Runs:
-        def resize(now: Array, blank: Array) -> Array:
-            return jnp.concatenate([now, blank[..., now.shape[-1] :]], -1)[..., :width]
-
-        stats, tallies = jax.tree.map(resize, (runs.stats, runs.tallies), (unborn.stats, unborn.tallies))
-        return runs._replace(log_mass=resize(runs.log_mass, unborn.log_mass), stats=stats, tallies=tallies)
 
     def filter_stage(runs: Runs, memory: Memory, start: int, stop: int) -> tuple[tuple[Runs, Memory], Result]:
         width = num_slots(stop, cap)
@@ -96,7 +98,7 @@ def follow_filter(
             return (runs, memory), recorded
 
         stage = jax.tree.map(lambda leaf: leaf[start:stop], points(problem))
-        return scan(step, (resized(runs, width), memory), stage)
+        return scan(step, (resized(runs, fresh, width), memory), stage)
 
     early_stops = {whole_vectors(math.ceil(n * stage / num_stages)) - 1 for stage in range(1, num_stages)}
     stops = sorted({n, *(stop for stop in early_stops if stop < n)})

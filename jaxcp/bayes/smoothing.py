@@ -3,8 +3,9 @@
 The recursions are those of Fearnhead (2006) and Fearnhead and Liu (2007).
 """
 
-import math
+from collections.abc import Callable
 from functools import partial
+from operator import itemgetter
 from typing import NamedTuple
 
 import jax
@@ -14,7 +15,7 @@ from jaxtyping import ArrayLike, Float, PyTree
 
 from jaxcp.backend.compiling import is_outermost
 from jaxcp.backend.entry import entry_point
-from jaxcp.backend.recursions import Blocking
+from jaxcp.backend.recursions import Blocking, stages_of, takes_rows_in_turn
 from jaxcp.backend.snapshots import revised
 from jaxcp.backend.unused import leanest
 from jaxcp.backend.vectors import first_argmax, fold_max
@@ -34,17 +35,20 @@ from jaxcp.bayes.passes import (
     num_filter_stages,
     observed_sum,
     points,
+    resized,
 )
 from jaxcp.bayes.problem import Problem, prepare
-from jaxcp.bayes.recursion import Runs, Step, advance
+from jaxcp.bayes.recursion import Filter, Runs, Step, advance
 from jaxcp.bayes.request import Hazard, Inputs, check_request, choose_model, num_slots
 from jaxcp.bayes.stops import log_closing, log_shares
+from jaxcp.bayes.walking import shortest_runs
 from jaxcp.masks import trace_back
 from jaxcp.models import Model, Moments
 
 PASSES = 5  # of the filter, or their like in time
 REMEDY = "use segment, or bocd with max_run_length"
 _MOST_CELLS_KEPT = 2**20  # up to here, storing every state is quicker than filtering twice
+_MOST_STAGES = 2  # each has three loops to compile
 _BELOW_ONE = 1 - 1e-7  # keeps a Gumbel draw finite
 
 
@@ -145,6 +149,10 @@ class _Forward(NamedTuple):
     runs: Runs
     log_likeliest: Array
 
+    def resized(self, fresh: Runs, width: int) -> "_Forward":
+        likeliest = resized(self.runs._replace(log_mass=self.log_likeliest), fresh, width)
+        return _Forward(resized(self.runs, fresh, width), likeliest.log_mass)
+
 
 class _Seen(NamedTuple):
     """What the passes backwards need of a point."""
@@ -160,6 +168,13 @@ class _Closing(NamedTuple):
     fits: Fits | None
 
 
+class _Found(NamedTuple):
+    """What the pass back finds at a point."""
+
+    starts_here: Array
+    level: Moments | None
+
+
 class Smoothed(NamedTuple):
     """One series' posterior, by the times of its packed points."""
 
@@ -169,54 +184,78 @@ class Smoothed(NamedTuple):
     levels: Moments | None
 
 
-def _stepwise(like: Fits | None, problem: Problem, num_cells: float = math.inf) -> Smoothed:
-    """Unless the batch has few cells, the filter's state is kept only every √n steps, and recomputed between."""
-    n, last_time = problem.x.shape[-1], problem.gaps.size - 1
+def _step(problem: Problem, prior: Filter, like: Fits | None, state: _Forward, point: Point) -> PyTree:
+    is_last = point.time == problem.gaps.size - 1
+    take_in = partial(
+        advance, prior.narrowed(len(state.log_likeliest)), x=point.x, known=point.known, capped=False
+    )
+    runs, of_all = take_in(state.runs)
+    likeliest, of_likeliest = take_in(state.runs._replace(log_mass=state.log_likeliest), total=fold_max)
+    seen = _Seen(of_all.log_predictive, first_argmax(log_closing(of_likeliest, is_last)))
+    fits = None if like is None else levels.fits_of(problem.model, of_all.met)
+    return _Forward(runs, likeliest.log_mass), (seen, _Closing(log_shares(runs, of_all, is_last), fits))
+
+
+def _step_back(last_time: Array, later: Holding, point: tuple[Array, _Closing]) -> tuple[Holding, _Found]:
+    # `later.chance[r]` is the probability that the next point joins a run of r points.
+    time, (log_share, fits) = point
+    stops_here = jnp.where(time == last_time, 1, later.chance[0])
+    stopping = stops_here * exp_of_negative(log_share), None if fits is None else fits.moments
+    now = later.earlier(1).with_stop(*levels.zero_unless(time <= last_time, stopping))
+    return now, _Found(now.chance[0], None if fits is None else now.level(fits.regressors))
+
+
+def _stepwise(like: Fits | None, problem: Problem, num_cells: int | None = None) -> Smoothed:
+    """`num_cells` is the whole batch's work, or None for a derivative, which must keep few states."""
+    n = problem.x.shape[-1]
     prior, fresh = begin(problem, num_slots(n, None))
+    step, step_back = partial(_step, problem, prior, like), partial(_step_back, problem.gaps.size - 1)
+    series, start = points(problem), _Forward(fresh, fresh.log_mass)
+    nothing_later = Holding.nothing(fresh.log_mass, like, len(fresh.log_mass))
 
-    def step(state: _Forward, point: Point) -> tuple[_Forward, PyTree]:
-        is_last = point.time == last_time
-        take_in = partial(advance, prior, x=point.x, known=point.known, capped=False)
-        runs, of_all = take_in(state.runs)
-        likeliest, of_likeliest = take_in(state.runs._replace(log_mass=state.log_likeliest), total=fold_max)
-        seen = _Seen(of_all.log_predictive, first_argmax(log_closing(of_likeliest, is_last)))
-        fits = None if like is None else levels.fits_of(problem.model, of_all.met)
-        return _Forward(runs, likeliest.log_mass), (seen, _Closing(log_shares(runs, of_all, is_last), fits))
+    if num_cells is not None and (n * n if takes_rows_in_turn() else num_cells) <= _MOST_CELLS_KEPT:
+        seen, closings = lax.scan(step, start, series)[1]
+        _, found = lax.scan(step_back, nothing_later, (series.time, closings), reverse=True)
+    else:
+        num_stages = min(num_filter_stages(num_cells or 0), _MOST_STAGES)
+        seen, found = _filtering_twice(step, step_back, start, nothing_later, series, num_stages)
+    evidence = observed_sum(problem, seen.log_predictive)
+    return Smoothed(found.starts_here, evidence, _trace_back(problem, seen.likeliest_length), found.level)
 
-    def step_back(
-        later: Holding, point: tuple[Array, _Closing]
-    ) -> tuple[Holding, tuple[Array, Moments | None]]:
-        # `later.chance[r]` is the probability that the next point joins a run of r points.
-        time, (log_share, fits) = point
-        stops_here = jnp.where(time == last_time, 1, later.chance[0])
-        stopping = stops_here * exp_of_negative(log_share), None if fits is None else fits.moments
-        now = later.earlier(1).with_stop(*levels.zero_unless(time <= last_time, stopping))
-        level = None if fits is None else now.level(fits.regressors)
-        return now, (now.chance[0], level)
 
-    def block_forwards(state: _Forward, block: Point) -> tuple[_Forward, PyTree]:
+def _filtering_twice(
+    step: Callable[[_Forward, Point], PyTree],
+    step_back: Callable[[Holding, PyTree], tuple[Holding, _Found]],
+    start: _Forward,
+    later: Holding,
+    series: Point,
+    num_stages: int,
+) -> tuple[_Seen, _Found]:
+    """The filter's state is kept only every √n steps, and recomputed between. Early stages need few slots."""
+    n, squares = len(series.time), in_square_blocks(series)
+    num_blocks, length = squares.time.shape
+
+    def block_forwards(state: _Forward, block: Point) -> tuple[_Forward, tuple[_Forward, _Seen]]:
         after, (seen, _) = lax.scan(step, state, block)
         return after, (state, seen)
 
-    def block_backwards(later: Holding, saved: tuple[_Forward, Point]) -> tuple[Holding, PyTree]:
+    def block_backwards(later: Holding, saved: tuple[_Forward, Point]) -> tuple[Holding, _Found]:
         state, block = saved
         _, (_, closings) = lax.scan(step, state, block)
         return lax.scan(step_back, later, (block.time, closings), reverse=True)
 
-    series = points(problem)
-    start = _Forward(fresh, fresh.log_mass)
-    nothing_later = Holding.nothing(fresh.log_mass, like, len(fresh.log_mass))
-    if num_cells <= _MOST_CELLS_KEPT:
-        seen, closings = lax.scan(step, start, series)[1]
-        _, found = lax.scan(step_back, nothing_later, (series.time, closings), reverse=True)
-    else:
-        squares = in_square_blocks(series)
-        states, seen = lax.scan(block_forwards, start, squares)[1]
-        _, found = lax.scan(block_backwards, nothing_later, (states, squares), reverse=True)
-        seen, found = jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], (seen, found))
-    starts_here, moments = found
-    evidence = observed_sum(problem, seen.log_predictive)
-    return Smoothed(starts_here, evidence, _trace_back(problem, seen.likeliest_length), moments)
+    state, saved, seen, found = start, [], [], []
+    for stage in stages_of(num_blocks, num_stages):
+        own_blocks = jax.tree.map(itemgetter(stage), squares)
+        state = state.resized(start.runs, num_slots(min(stage.stop * length, n), None))
+        state, (states, own_seen) = lax.scan(block_forwards, state, own_blocks)
+        saved.append((states, own_blocks))
+        seen.append(own_seen)
+    for states, own_blocks in reversed(saved):
+        later = shortest_runs(later, states.log_likeliest.shape[-1])
+        later, own_found = lax.scan(block_backwards, later, (states, own_blocks), reverse=True)
+        found.insert(0, own_found)
+    return jax.tree.map(lambda *parts: merge_leading_axes(jnp.concatenate(parts), 2)[:n], *zip(seen, found))
 
 
 def _in_blocks(like: Fits | None, problem: Problem, blocking: Blocking) -> tuple[Smoothed, Array]:

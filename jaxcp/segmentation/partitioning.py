@@ -6,7 +6,6 @@ their offers first. Those inside it depend on each other, and are settled in rou
 where the work must not depend on the data.
 """
 
-import itertools
 import math
 from collections.abc import Callable
 from typing import NamedTuple, cast
@@ -17,6 +16,7 @@ from jax import Array, lax
 
 from jaxcp.backend import tuning
 from jaxcp.backend.loops import entry, with_entry
+from jaxcp.backend.recursions import stages_of
 from jaxcp.base.arrays import filled, take
 from jaxcp.base.special import Wide
 from jaxcp.costs import Channels, Cost
@@ -119,10 +119,9 @@ def exhaustive_partitions(
 
     # Early blocks have few starts before them, but each loop over fewer must be compiled.
     num_stages = min(math.ceil(num_blocks / _FEWEST_BLOCKS_A_STAGE), _MOST_STAGES)
-    ends = [num_blocks * stage // num_stages for stage in range(num_stages + 1)]
-    for first, end in itertools.pairwise(ends):
-        earlier = cast(EveryStart, progress.earlier).with_room_for(end * width)
-        progress = lax.fori_loop(first, end, take_numbered, progress._replace(earlier=earlier))
+    for stage in stages_of(num_blocks, num_stages):
+        earlier = cast(EveryStart, progress.earlier).with_room_for(stage.stop * width)
+        progress = lax.fori_loop(stage.start, stage.stop, take_numbered, progress._replace(earlier=earlier))
     return progress.found_in(series), filled(series.y, 0)
 
 

@@ -7,7 +7,6 @@ from functools import partial
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
@@ -15,7 +14,7 @@ from jaxcp.backend import tuning
 from jaxcp.backend.batching import map_series
 from jaxcp.backend.loops import sums_down_rows
 from jaxcp.backend.platforms import by_platform
-from jaxcp.backend.recursions import stored_by_row
+from jaxcp.backend.recursions import stages_of, stored_by_row
 from jaxcp.backend.reductions import MIN
 from jaxcp.backend.vectors import extreme_with
 from jaxcp.base.arrays import merge_leading_axes
@@ -82,9 +81,10 @@ def _side_by_side(sums: Array, size: Array, penalty: Array, n: int, min_size: in
     # Early stops have few starts, so each stage is compiled for only as many as it has.
     entries, starts = jnp.zeros_like(sums[:1]), []
     num_blocks = n // width + 1
-    for blocks in np.array_split(np.arange(num_blocks, dtype="int32"), min(tuning.GPU_STAGES, num_blocks)):
-        num_new = (blocks[-1] + 1) * width - len(entries)
+    for stage in stages_of(num_blocks, tuning.GPU_STAGES):
+        num_new = stage.stop * width - len(entries)
         entries = jnp.pad(entries, ((0, num_new), (0, 0)), constant_values=jnp.inf)
-        entries, own_starts = lax.scan(take_block, entries, blocks * width)
+        firsts = width * jnp.arange(stage.start, stage.stop, dtype="int32")
+        entries, own_starts = lax.scan(take_block, entries, firsts)
         starts.append(merge_leading_axes(own_starts, 2))
     return trace_back(size, jnp.concatenate(starts)[1 : n + 1])

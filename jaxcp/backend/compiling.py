@@ -19,11 +19,15 @@ from jaxcp.backend.platforms import known_platform
 
 Arguments = ParamSpec("Arguments")
 Result = TypeVar("Result")
-_Options = tuple[tuple[str, int], ...]
+_Options = tuple[tuple[str, int | str], ...]
 
 # XLA keeps to 256 bits even where there is AVX-512, which is up to twice as fast. Other devices ignore this.
 _WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
 _RELEASES_WITH_OLDER_EMITTERS = frozenset({"0.10.2", "0.11.0"})  # which compile faster, and run as fast
+_SLOW_LOOP_PASSES = "while-loop-invariant-code-motion", "simplify-while-loops"  # on those releases
+_SUMS_AS_TREES = (
+    "tree_reduction_rewriter",
+)  # it saves a long sum's digits, but compiles a kernel for each level
 _MAPS = Path("/proc/self/maps")
 
 with jax.core.eval_context():
@@ -50,15 +54,19 @@ def program(
 
 
 def run_sprawling(
-    function: Callable[..., Result], *args: PyTree, num_points: int, **static: object
+    function: Callable[..., Result], *args: PyTree, num_points: int, longest_sum: int, **static: object
 ) -> Result:
-    """`jit(function)(*args, **static)` for hundreds of small steps, optimised as far as `num_points` repay."""
+    """`jit(function)(*args, **static)` for hundreds of small steps, optimised as far as `num_points` repay.
+
+    `longest_sum` is how many values any one of its sums may have.
+    """
     if not is_outermost():
         return jax.jit(function, static_argnames=tuple(static))(*args, **static)
     level = 0 if num_points <= tuning.MOST_POINTS_UNOPTIMISED else 1
     options: _Options = (("xla_backend_optimization_level", level),)
     if jaxlib.__version__ in _RELEASES_WITH_OLDER_EMITTERS:
-        options += (("xla_cpu_use_fusion_emitters", False),)
+        skipped = _SLOW_LOOP_PASSES + _SUMS_AS_TREES * (longest_sum <= tuning.LONGEST_PLAIN_SUM)
+        options += ("xla_cpu_use_fusion_emitters", False), ("xla_disable_hlo_passes", ",".join(skipped))
     return _outermost(function, tuple(static), options)(*args, **static)
 
 
@@ -97,7 +105,7 @@ def _make_room() -> None:
 
 
 @functools.cache
-def _accepted(options: _Options) -> dict[str, int]:
+def _accepted(options: _Options) -> dict[str, int | str]:
     """The options, unless a later XLA has dropped one."""
     wanted = dict(options, xla_cpu_parallel_codegen_split_count=num_cores())
     try:

@@ -28,6 +28,7 @@ CPU_STATISTIC_POINTS = 2**17  # for a user's statistic
 SWEEP_BLOCK_ELEMENTS = 2**19  # of a trial's largest array, over the replications that run side by side
 WIDEST_SWEEP_BLOCK = 4096
 MOST_POINTS_UNOPTIMISED = 5000  # optimising would take seconds, and save milliseconds
+LONGEST_PLAIN_SUM = 2048  # a longer float32 sum needs a tree
 BLOCKS_PER_CPU = 16  # enough to hide the exchange between devices
 
 # On a GPU

@@ -128,3 +128,8 @@ def in_usual_steps(time: object, shape: tuple[int, ...]) -> Numbers | None:
     )
     first = xp.where(times == times, times, np.inf).min(-1, keepdims=True)
     return (times - first) / usual
+
+
+def sizes_of(values: Array) -> dict[str, int]:
+    """What `run_sprawling` must know of these series."""
+    return {"num_points": VALUES_A_POINT * values.size, "longest_sum": values.shape[-1]}

@@ -20,6 +20,7 @@ from jaxcp.detection.arguments import (
     Timed,
     as_periods,
     offset_of,
+    sizes_of,
 )
 from jaxcp.detection.deciding import CHANNEL_FIELDS, Changes, decide
 from jaxcp.detection.preparing import Series
@@ -75,9 +76,7 @@ def find_changes(
 
     def find(*arguments: PyTree) -> Changes:
         static = {"is_independent": is_independent, "has_channels": channels}
-        return run_sprawling(
-            _find_changes, *arguments, periods, num_points=VALUES_A_POINT * values.size, **static
-        )
+        return run_sprawling(_find_changes, *arguments, periods, **sizes_of(values), **static)
 
     work = Work(
         ("find_changes", noise, channels, jax.tree.structure(periods)), lambda n: STEPS_A_POINT, TIMED_FIELDS

@@ -20,6 +20,7 @@ from jaxcp.detection.arguments import (
     Timed,
     as_periods,
     offset_of,
+    sizes_of,
 )
 from jaxcp.detection.monitoring import RecentChange, Request, judge
 from jaxcp.detection.preparing import Series
@@ -81,7 +82,7 @@ def recent_change(
     request = Request(*(checks.as_floats(option, name) for name, option in zip(Request._fields, options)))
 
     def find(*arguments: PyTree) -> RecentChange:
-        return run_sprawling(_recent_change, *arguments, periods, num_points=VALUES_A_POINT * values.size)
+        return run_sprawling(_recent_change, *arguments, periods, **sizes_of(values))
 
     work = Work(("recent_change", jax.tree.structure(periods)), lambda n: STEPS_A_POINT, ("season",))
     shared_shape = values.shape[:-1] if timed.are_shared else None

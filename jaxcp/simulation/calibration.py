@@ -158,15 +158,15 @@ def _calibrate_in_chunks(
     if devices.is_gpu(mesh):
         started = devices.one_ahead(map(launch, firsts))
         chunks = [devices.local_copy(chunk).block_until_ready() for chunk in started]
-        found = _upper_quantile(_joined(chunks, count), jax.device_get(alpha))
+        found = _upper_quantile_of_chunks(chunks, count, jax.device_get(alpha))
         return jax.device_put(jax.device_get(found))
     on_host = devices.on_threads(lambda first: np.asarray(launch(first)), firsts, devices.num_threads(mesh))
     return _upper_quantile(np.concatenate(list(on_host)).ravel()[:count], alpha)
 
 
 @partial(jax.jit, static_argnums=1)
-def _joined(chunks: list[Array], count: int) -> Array:
-    return jnp.concatenate(chunks).ravel()[:count]
+def _upper_quantile_of_chunks(chunks: list[Array], count: int, alpha: Array) -> Calibration:
+    return _upper_quantile(jnp.concatenate(chunks).ravel()[:count], alpha)
 
 
 @jax.jit

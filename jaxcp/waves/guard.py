@@ -1,5 +1,6 @@
 """Find the cells and geos of a wave that a shock has hit."""
 
+import math
 from functools import partial
 from typing import Literal, NamedTuple
 
@@ -106,7 +107,9 @@ def wave_test(
 
     def test(waves: _Wave) -> WaveTest:
         arguments = key, draws, waves, alpha, max_breaks or num_cells
-        return run_sprawling(_wave_test, *arguments, num_points=waves.y.size, **static)
+        return run_sprawling(
+            _wave_test, *arguments, num_points=waves.y.size, longest_sum=math.prod(y.shape[-2:]), **static
+        )
 
     own_ndims = jax.tree.map(lambda _: 2, waves)._replace(cell=1)
     return in_rounded_batch(Work("wave_test", lambda n: num_permutations), test, waves, own_ndims)

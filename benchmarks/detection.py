@@ -76,9 +76,10 @@ def tables():
 
 
 def tails():
-    """Under t3, how often p is under 0.01, 0.001 and 0.0001, over how often it should be; 10,000 series of 250."""
-    p_values = find_all(NOISES["t3"][1](np.random.default_rng(SEED), (10_000, 250))).p_value
-    show("t3", *(f"{np.mean(p_values <= level) / level:.1f}" for level in (1e-2, 1e-3, 1e-4)))
+    """How often p is under 0.01, 0.001 and 0.0001, over how often it may be; 10,000 series of 250."""
+    for name in ("t3", "AR(1), φ = 0.6, t3 shocks"):
+        p_values = find_all(NOISES[name][1](np.random.default_rng(SEED), (10_000, 250))).p_value
+        show(name, *(f"{np.mean(p_values <= level) / level:.1f}" for level in (1e-2, 1e-3, 1e-4)))
 
 
 PARTS = {part.__name__: part for part in (nulls, cases, real, tables, tails)}

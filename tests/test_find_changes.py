@@ -66,6 +66,12 @@ def test_a_short_dip_is_no_surer_than_as_many_outliers():
     assert (find_all(rng.normal(size=(20, 200)) - dip).verdict == jaxcp.Verdict.CHANGE).all()
 
 
+@pytest.mark.slow
+def test_a_large_late_step_stands_out_among_a_million_series():
+    y = np.random.default_rng(0).normal(size=(20, 200)) - 10 * (np.arange(200) >= 190)
+    assert np.median(find_all(y).p_value) < 0.05 / 10**6
+
+
 def test_detect_refuses_a_period_that_does_not_fit_twice():
     with pytest.raises(ValueError, match="12 points do not fit twice into 20"):
         jaxcp.detect(np.random.default_rng(0).normal(size=20), period=12)

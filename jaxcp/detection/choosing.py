@@ -12,7 +12,7 @@ from jax import Array
 
 from jaxcp.detection.noises import Noise, degrees_of_freedom, noise_table, points_of
 from jaxcp.detection.preparing import Prepared
-from jaxcp.detection.prices import for_alpha, p_value_of, step_price
+from jaxcp.detection.prices import for_alpha, p_value_of, step_price, with_light_tail
 from jaxcp.detection.search import Found, Offers, is_inner, search
 from jaxcp.detection.smoother import Kind, Points, Smoothed, is_change, smooth
 from jaxcp.detection.stretches import running, running_sums
@@ -24,6 +24,7 @@ _STEEP_SHARE = 0.5  # of its price; a gentler trend can't be told from a step, a
 _DRIFT_EVIDENCE, _TREND_EVIDENCE = 9.5, 11.0  # against no change at all
 _HEAVINESS_WEIGHT = 0.2
 _MOST_GAIN_A_POINT = 6.0  # about what it would cost as an outlier
+_FEWEST_SHOCKS_A_POINT = 0.4
 _LEAST_SHARE_LEFT = 1 / 8  # of the squares, by one step; this keeps rounding from leaving none
 _NEAR_MISS = 0.01
 # In noise that is known to be independent
@@ -168,7 +169,9 @@ def _margins(
     trend_shortfall = _TREND_EVIDENCE + for_alpha(alpha) - contest.slope_price
     shortfall = jnp.where(contest.has_slope, trend_shortfall, drift_shortfall).clip(0)
     margins = null_cost - found.cost - jnp.where(has_change, contest.discount * num_changes, shortfall)
-    most_margin = _most_gain(series, found.kinds) - contest.price
+    # In correlated noise one shock moves several points.
+    most_gain = _most_gain(series, found.kinds) * (1 - noise.phi).clip(_FEWEST_SHOCKS_A_POINT)
+    most_margin = with_light_tail(most_gain - contest.price, alpha)
     margins = jnp.where(has_change, jnp.minimum(margins, most_margin.clip(_NEAR_MISS)), margins)
     unchanged_margins = null_cost - _cost(series, contest, contest.unchanged.squares) - shortfall
     is_moving = contest.has_slope | (noise.phi == 1)

@@ -25,7 +25,16 @@ def ramp_price(size: Array, alpha: Array) -> Array:
 
 def for_alpha(alpha: Array) -> Array:
     """How much more than at the usual 5%."""
-    steps = jnp.log(_USUAL_ALPHA / alpha)
+    return _gain_for(jnp.log(_USUAL_ALPHA / alpha))
+
+
+def with_light_tail(margin: Array, alpha: Array) -> Array:
+    """What `p_value_of` needs for a margin that has already allowed for outliers, and so needs no growing tail."""
+    return _gain_for((margin + for_alpha(alpha)) / _TAIL_SCALE) - for_alpha(alpha)
+
+
+def _gain_for(steps: Array) -> Array:
+    """Which divides the p-value by e so many times."""
     return _TAIL_SCALE * steps + _TAIL_GROWTH / 2 * steps.clip(0) ** 2
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 import jaxcp
-from jaxcp import metrics, noise, online
+from jaxcp import metrics, noise, online, signals
 
 KEY = jax.random.key(0)
 
@@ -73,6 +73,14 @@ CASES = {
     "bocd-lag": (partial(jaxcp.bocd, lag=50), floats(4096, 1000)),
     "fit_bocd": (jaxcp.fit_bocd, floats(64, 200)),
     "focus": (lambda y: online.run(online.focus(), y)[1].alarm, floats(4096, 10_000)),
+    "signals.steps": (
+        jax.vmap(lambda seed: signals.steps(jax.random.key(seed), 1000, 5).mean),
+        [((2**16,), "uint32")],
+    ),
+    "online.delay": (
+        lambda shift: online.delay(KEY, online.cusum(), shift=shift, num_streams=2**16),
+        floats(1),
+    ),
     "online.bocd": (lambda y: online.run(online.bocd(mu0=0, beta0=3), y)[1].alarm, floats(4096, 10_000)),
 }
 

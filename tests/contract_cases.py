@@ -1,7 +1,9 @@
 """Every public function of a series, for the contract suite."""
 
+from collections import namedtuple
 from collections.abc import Callable
 from functools import partial
+from operator import attrgetter
 from typing import NamedTuple
 
 import jax
@@ -28,7 +30,6 @@ class Case(NamedTuple):
     counts_time: bool = False  # a missing point takes up its index
     is_level: bool = False  # its result is rounded at the series' own level
     allows_for_rounding: bool = False  # its sd includes the spacing of floats at the series' level
-    is_costly: bool = False  # to compile
     depends_on_unit: tuple = ()  # fields with no simple law, such as a log density
 
 
@@ -66,17 +67,13 @@ def gate(y, **options):
     return jaxcp.change_test(KEY, y, num_resamples=19, **options)._replace(resampled=None)
 
 
-class Decided(NamedTuple):
-    p_value: object
-    valid: object
-    is_change: object
-    size: object
-    sd: object
+def only_fields(function, *names):
+    Fields = namedtuple("Fields", names)
+    return lambda y, **options: Fields(*attrgetter(*names)(function(y, **options)))
 
 
-def decided(y, **options):
-    found = jaxcp.find_changes(KEY, y, **options)
-    return Decided(*(getattr(found, name) for name in Decided._fields))
+decided = only_fields(partial(jaxcp.find_changes, KEY), "p_value", "valid", "is_change", "size", "sd")
+judged = only_fields(partial(jaxcp.recent_change, period=None), "p_value", "valid", "location", "size", "sd")
 
 
 def rises(y, **options):
@@ -86,19 +83,6 @@ def rises(y, **options):
     if not isinstance(levels, jax.core.Tracer):
         levels = np.asarray(levels)  # or the subtraction would compile for each shape
     return levels - levels[..., :1]
-
-
-class Judged(NamedTuple):
-    p_value: object
-    valid: object
-    location: object
-    size: object
-    sd: object
-
-
-def judged(y, **options):
-    found = jaxcp.recent_change(y, period=None, **options)
-    return Judged(*(getattr(found, name) for name in Judged._fields))
 
 
 def streamed(make, x, **options):
@@ -189,11 +173,10 @@ COSTLY = (
     *("location_intervals", "num_changes_posterior", "forecast", "fit_bocd", "sample_segmentation"),
     *("find_changes", "recent_change"),
 )
-CASES |= {name: CASES[name]._replace(is_costly=True) for name in COSTLY}
 
 
 def skip_if_costly(case, request):
-    if case.is_costly and not request.config.getoption("--costly"):
+    if any(case is CASES[name] for name in COSTLY) and not request.config.getoption("--costly"):
         pytest.skip("it is slow to compile; --costly runs it")
 
 

@@ -10,6 +10,8 @@ import jax
 import numpy as np
 import pytest
 
+from jaxcp.backend import compiling
+
 KEY = jax.random.key(0)
 REFERENCE = Path(__file__).parent / "reference"
 
@@ -72,7 +74,7 @@ def gpu_schedule():
 
 
 def older_emitters():
-    """While the optimiser is off, use JAX 0.10's other code generator. It is a fifth quicker, and rounds otherwise."""
+    """While the optimiser is off, compile short series in JAX 0.10's quickest way, which rounds otherwise."""
     if jax.__version__ != "0.10.2":
         return contextlib.nullcontext()
     from jax._src import compiler
@@ -84,7 +86,7 @@ def older_emitters():
         if jax.config.read("jax_disable_most_optimizations"):
             chosen.env_option_overrides = [
                 *chosen.env_option_overrides,
-                ("xla_cpu_use_fusion_emitters", False),
+                *compiling.quick_compiling(longest_sum=0),
             ]
         return chosen
 

@@ -50,10 +50,12 @@ def series_case(case):
 
 
 @pytest.fixture
-def main_case(case, request):
-    """For the tests that compile further programs, of which all cases would take too long for CI."""
+def affordable(case, request):
     skip_if_costly(case, request)
-    return case
+
+
+# For the tests that compile further programs, of which all cases would take too long for CI
+unless_costly = pytest.mark.usefixtures("affordable")
 
 
 def fields(result):
@@ -88,8 +90,8 @@ def test_every_public_function_is_covered():
     assert public - NOT_OF_A_SERIES == {name.split()[0] for name in CASES if "." not in name}
 
 
-def test_batch_equals_vmap_scan_and_shard_map(main_case):
-    case = main_case
+@unless_costly
+def test_batch_equals_vmap_scan_and_shard_map(case):
     expected = fields(case.function(BATCH))
     assert expected.get("valid", np.True_).all()
 
@@ -106,15 +108,15 @@ def test_batch_equals_vmap_scan_and_shard_map(main_case):
 
 
 @pytest.mark.parametrize("axis_type", [AxisType.Auto, AxisType.Explicit])
-def test_sharded_input(main_case, axis_type):
-    case = main_case
+@unless_costly
+def test_sharded_input(case, axis_type):
     mesh = jax.make_mesh((2,), ("x",), axis_types=(axis_type,), devices=jax.devices("cpu")[:2])
     sharded = jax.device_put(BATCH, jax.NamedSharding(mesh, PartitionSpec("x")))
     assert_same(fields(case.function(sharded)), fields(case.function(BATCH)))
 
 
-def test_a_batch_larger_than_a_chunk(main_case):
-    case = main_case
+@unless_costly
+def test_a_batch_larger_than_a_chunk(case):
     index = np.arange(150) % 8
     assert_same(
         fields(case.function(BATCH[index])), rows(fields(case.function(BATCH)), index), skip=case.by_row
@@ -160,7 +162,8 @@ def test_missing_values_are_skipped(series_case, gaps):
     assert_same(got, expected, skip=case.random)
 
 
-def test_padding_equals_a_shorter_series(series_case, main_case):
+@unless_costly
+def test_padding_equals_a_shorter_series(series_case):
     case = series_case
     padded = fields(case.function(np.where(np.arange(N) < 41, BATCH, np.nan).astype("float32")))
     trimmed = {
@@ -179,8 +182,8 @@ def test_a_wave_skips_what_is_missing():
     assert got.valid and abs(got.p_value - expected.p_value) < 0.15
 
 
-def test_the_optimiser_changes_no_answer(main_case):
-    case = main_case
+@unless_costly
+def test_the_optimiser_changes_no_answer(case):
     expected = fields(case.function(spoiled()))
     with compiler_optimising(True):
         assert_same(fields(case.function(spoiled())), expected)
@@ -199,8 +202,8 @@ def test_invalid_series_are_marked_and_leave_the_rest_alone(case):
     assert_same(rows(got, slice(5, None)), rows(fields(case.function(BATCH)), slice(5, None)))
 
 
-def test_gradients_match_differences_and_survive_invalid_neighbours(main_case):
-    case = main_case
+@unless_costly
+def test_gradients_match_differences_and_survive_invalid_neighbours(case):
     if case.smooth is None:
         pytest.skip("nothing in its result is smooth")
 
@@ -220,8 +223,8 @@ def test_gradients_match_differences_and_survive_invalid_neighbours(main_case):
     assert np.sum(np.asarray(gradient(y)) * step) == pytest.approx(difference, rel=5e-3)
 
 
-def test_integers_and_x64(main_case):
-    case = main_case
+@unless_costly
+def test_integers_and_x64(case):
     whole = np.round(BATCH * 8).astype("int64")
     expected = fields(case.function(whole.astype("float32")))
     assert_same(fields(case.function(whole)), expected)
@@ -244,8 +247,8 @@ def test_float64_far_from_zero_is_centred_or_not_valid(case):
     assert_invalid(fields(case.function(far.astype("float32"))))
 
 
-def test_strict_promotion(main_case):
-    case = main_case
+@unless_costly
+def test_strict_promotion(case):
 
     def total(y):
         result = case.function(y)
@@ -259,8 +262,8 @@ def test_strict_promotion(main_case):
             jax.jit(jax.grad(jax.jit(total))).lower(BATCH)
 
 
-def test_wrong_input_is_named(main_case):
-    case = main_case
+@unless_costly
+def test_wrong_input_is_named(case):
     function = partial(jaxcp.wave_test, KEY, cell=[0, 1]) if case.is_panel else case.function
     for wrong in (3.0, [[1, 2], [3]], ["a", "b"], BATCH.astype(complex), pd.DataFrame(BATCH.T)):
         with pytest.raises(ValueError, match=r"^(x|xs|y) must"):
@@ -272,8 +275,8 @@ def test_wrong_input_is_named(main_case):
         assert_invalid(fields(jax.jit(lambda option: case.function(BATCH, **{name: option}))(wrong)))
 
 
-def test_empty_batches_and_series(main_case):
-    case = main_case
+@unless_costly
+def test_empty_batches_and_series(case):
     assert all(len(value) == 0 for value in fields(case.function(BATCH[:0])).values())
     counts = {"num_changes", "max_changes"} & set(getattr(case.function, "keywords", ()))
     if not counts and not case.is_panel:  # no empty series could hold a change
@@ -291,8 +294,8 @@ def test_the_gpu_schedule_gives_the_same_answers(case, monkeypatch):
         np.testing.assert_allclose(got["p_value"], expected["p_value"], atol=0.2 if case.is_panel else 0.05)
 
 
-def test_lowers_for_cuda(main_case):
-    case = main_case
+@unless_costly
+def test_lowers_for_cuda(case):
     text = jax.export.export(jax.jit(lambda y: jax.tree.leaves(case.function(y))), platforms=["cuda"])(
         BATCH
     ).mlir_module()

@@ -23,11 +23,7 @@ _Options = tuple[tuple[str, int | str], ...]
 
 # XLA keeps to 256 bits even where there is AVX-512, which is up to twice as fast. Other devices ignore this.
 _WIDE_VECTORS = (("xla_cpu_prefer_vector_width", 512),)
-_RELEASES_WITH_OLDER_EMITTERS = frozenset({"0.10.2", "0.11.0"})  # which compile faster, and run as fast
-_SLOW_LOOP_PASSES = "while-loop-invariant-code-motion", "simplify-while-loops"  # on those releases
-_SUMS_AS_TREES = (
-    "tree_reduction_rewriter",
-)  # it saves a long sum's digits, but compiles a kernel for each level
+_RELEASES_WITH_OLDER_EMITTERS = frozenset({"0.10.2", "0.11.0"})
 _MAPS = Path("/proc/self/maps")
 
 with jax.core.eval_context():
@@ -63,11 +59,20 @@ def run_sprawling(
     if not is_outermost():
         return jax.jit(function, static_argnames=tuple(static))(*args, **static)
     level = 0 if num_points <= tuning.MOST_POINTS_UNOPTIMISED else 1
-    options: _Options = (("xla_backend_optimization_level", level),)
-    if jaxlib.__version__ in _RELEASES_WITH_OLDER_EMITTERS:
-        skipped = _SLOW_LOOP_PASSES + _SUMS_AS_TREES * (longest_sum <= tuning.LONGEST_PLAIN_SUM)
-        options += ("xla_cpu_use_fusion_emitters", False), ("xla_disable_hlo_passes", ",".join(skipped))
+    options = ("xla_backend_optimization_level", level), *quick_compiling(longest_sum)
     return _outermost(function, tuple(static), options)(*args, **static)
+
+
+def quick_compiling(longest_sum: int) -> _Options:
+    """On some releases of JAX, these halve the compiling and leave the speed as it is."""
+    if jaxlib.__version__ not in _RELEASES_WITH_OLDER_EMITTERS:
+        return ()
+    skipped = ["while-loop-invariant-code-motion", "simplify-while-loops"]
+    if longest_sum <= tuning.LONGEST_PLAIN_SUM:
+        skipped.append(
+            "tree_reduction_rewriter"
+        )  # it saves a long sum's digits, with a kernel for each level
+    return ("xla_cpu_use_fusion_emitters", False), ("xla_disable_hlo_passes", ",".join(skipped))
 
 
 def num_cores() -> int:

@@ -162,6 +162,17 @@ def test_times_that_only_seem_out_of_order_are_refused(read, times):
         read({"time": MISLEADING[times], "y": RISE[: len(MISLEADING[times])]})
 
 
+@pytest.mark.parametrize("way", [1, -1])
+def test_a_row_in_the_wrong_year_is_refused(read, way):
+    weeks = pd.date_range("2024-01-01", periods=N, freq="7D")
+    mistyped = [day.replace(year=2042) if day == DAYS[30] else day for day in DAYS]
+    for times in ({"date": mistyped}, {"year": weeks.year, "week": weeks.isocalendar().week.to_numpy(int)}):
+        with pytest.raises(ValueError, match="from the top, whose year seems wrong"):
+            read({name: column[::way] for name, column in (times | {"y": RISE}).items()})
+    swapped = np.r_[:10, 100, 11:100, 10, 101:N][::way]
+    assert_holds(read({"date": weeks[swapped], "y": RISE[swapped]}), y=RISE)
+
+
 def test_the_right_column_gives_the_order(read):
     others = {"exported": DAYS[[0] * N], "born": DAYS[SHUFFLED]}
     assert_holds(read(others | {"seen": DAYS[::-1], "y": RISE[::-1]}), y=RISE)

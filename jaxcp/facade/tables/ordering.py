@@ -22,6 +22,7 @@ from jaxcp.facade.tables.times import (
 # Shares of rows that repeat a time. A few are normal; more need to be in order, with no column to explain them.
 _FEW_REPEATS, _MOST_REPEATS = 0.05, 0.3
 _LABELS_TRIED = 20
+_NEARLY_A_YEAR = {Kind.DATES: 330 * DAY, Kind.RANKS: 50, Kind.NUMBERS: np.inf}  # ranks may count weeks
 _BATCH_NAME = re.compile(r"(?i)(?<![a-z])(batch|lot|run)(?![a-z])")
 
 
@@ -54,6 +55,8 @@ def _subject(names: list[Hashable]) -> str:
 def _doubt(times: Times, names: list[Hashable], rows: Neighbours) -> str:
     """Why rows that seem out of order may be in order, under times that are not what they seem."""
     keys, steps = times.keys, rows.steps(times.keys)
+    if len(strays := _in_the_wrong_year(times, rows)):
+        return f"the rows are in order but for {frames.listed(list(strays + 1))} from the top, whose year seems wrong"
     if times.kind is Kind.DATES:
         if rows.direction(_with_day_and_month_swapped(keys)):
             return "the day and the month seem to be swapped in some rows"
@@ -64,6 +67,21 @@ def _doubt(times: Times, names: list[Hashable], rows: Neighbours) -> str:
     is_counter_or_clock = spacing.max() <= LONGEST_STEP * spacing.min() or is_epoch(keys)
     is_doubtful = not is_counter_or_clock and (is_a_date or starts_again(keys, rows).any())
     return "its numbers start again, and may be dates, times of day or short years" if is_doubtful else ""
+
+
+def _in_the_wrong_year(times: Times, rows: Neighbours) -> np.ndarray:
+    """The rows that lie a year or more from both neighbours, if they alone are out of order and not just swapped."""
+    steps = rows.steps(times.keys)
+    steps *= np.sign(np.sign(steps).sum())
+    into, out_of = steps[:-1], steps[1:]
+    is_far = np.minimum(abs(into), abs(out_of)) >= _NEARLY_A_YEAR[times.kind]
+    strays = np.flatnonzero(is_far & (into * out_of < 0) & (into + out_of > 0))
+    if len(strays) != np.sum(steps < 0):
+        return strays[:0]
+    before, own, after = (times.keys[rows.order[strays + step]] for step in (-1, 0, 1))
+    others, (low, high) = np.sort(own), np.sort([before, after], 0)
+    is_place_empty = np.searchsorted(others, low, "right") == np.searchsorted(others, high)
+    return rows.order[strays[is_place_empty]]
 
 
 def _with_day_and_month_swapped(keys: np.ndarray) -> np.ndarray:

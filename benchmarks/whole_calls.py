@@ -51,6 +51,7 @@ CALLS = {
     "`detect`, 10⁶ points": "jaxcp.detect(steps(10**6, 100))",
     "`screen`, 365 × 10,000": "jaxcp.screen(rng.normal(size=(365, 10_000)))",
     "`screen`, 100 × 2,200": "jaxcp.screen(rng.normal(size=(100, 2200)))",
+    "`monitor`, 90 points": "jaxcp.monitor(steps(90, 1))",
     "`wave_stationarity_check`, 70 geos × 10": "jaxcp.wave_stationarity_check(wave, **layout)",
     "`plan_wave`, the same": "jaxcp.plan_wave(wave, num_periods=10, **layout)",
     "`topology_report`, 4 × 2,000 × 250": "jaxcp.topology_report(history)",

@@ -22,7 +22,7 @@ _BEND_DISCOUNT = 1.0  # bends at neighbouring times are even more alike than ste
 _STEEP = 0.75  # a trend that rises by 3 sd explains this many times the noise's variance
 _STEEP_SHARE = 0.5  # of its price; a gentler trend can't be told from a step, and gets no discount
 _DRIFT_EVIDENCE, _TREND_EVIDENCE = 9.5, 11.0  # against no change at all
-_HEAVINESS_WEIGHT = 0.2
+_HEAVINESS_WEIGHT, _ECHOES_WEIGHT = 0.2, 1.0
 _MOST_GAIN_A_POINT = 6.0  # about what it would cost as an outlier
 _FEWEST_SHOCKS_A_POINT = 0.4
 _LEAST_SHARE_LEFT = 1 / 8  # of the squares, by one step; this keeps rounding from leaving none
@@ -75,7 +75,11 @@ def choose(series: Prepared, alpha: Array, is_independent: bool) -> Choice:
     best = jnp.argmin(jnp.where(margin > 0, found.cost, null_costs))
     kinds = jnp.where((margin > 0) | (num_changes[best] == 0), found.kinds[:, best], Kind.NONE)
     noise = Noise(*(field[best] for field in contest.noise))
-    return Choice(noise, contest.has_slope[best], kinds, p_value_of(margin, alpha))
+    # A few large shocks in a row, with their echoes, can pass for a stretch at another level.
+    tail = 1 + _ECHOES_WEIGHT * jnp.where(noise.phi < 1, noise.phi, 0) * series.heaviness.clip(max=1)
+    return Choice(
+        noise, contest.has_slope[best], kinds, p_value_of(jnp.minimum(margin, margin / tail), alpha)
+    )
 
 
 def _most_gain(series: Prepared, kinds: Array) -> Array:

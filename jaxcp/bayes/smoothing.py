@@ -244,13 +244,16 @@ def _filtering_twice(
         _, (_, closings) = lax.scan(step, state, block)
         return lax.scan(step_back, later, (block.time, closings), reverse=True)
 
-    state, saved, seen, found = start, [], [], []
+    state, saved, seen = start, [], []
     for stage in stages_of(num_blocks, num_stages):
         own_blocks = jax.tree.map(itemgetter(stage), squares)
         state = state.resized(start.runs, num_slots(min(stage.stop * length, n), None))
-        state, (states, own_seen) = lax.scan(block_forwards, state, own_blocks)
+        state, recorded = lax.scan(block_forwards, state, own_blocks)
+        states, own_seen = recorded
         saved.append((states, own_blocks))
         seen.append(own_seen)
+
+    found: list[_Found] = []
     for states, own_blocks in reversed(saved):
         later = shortest_runs(later, states.log_likeliest.shape[-1])
         later, own_found = lax.scan(block_backwards, later, (states, own_blocks), reverse=True)

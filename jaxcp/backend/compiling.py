@@ -64,14 +64,13 @@ def run_sprawling(
 
 
 def quick_compiling(longest_sum: int) -> _Options:
-    """On some releases of JAX, these halve the compiling and leave the speed as it is."""
+    """On some releases of JAX, these shorten the compiling and leave the speed as it is."""
     if jaxlib.__version__ not in _RELEASES_WITH_OLDER_EMITTERS:
         return ()
     skipped = ["while-loop-invariant-code-motion", "simplify-while-loops"]
     if longest_sum <= tuning.LONGEST_PLAIN_SUM:
-        skipped.append(
-            "tree_reduction_rewriter"
-        )  # it saves a long sum's digits, with a kernel for each level
+        # It saves a long sum's digits, with a kernel for each level.
+        skipped.append("tree_reduction_rewriter")
     return ("xla_cpu_use_fusion_emitters", False), ("xla_disable_hlo_passes", ",".join(skipped))
 
 

@@ -106,6 +106,7 @@ def test_parquet_excel_and_standard_input(tmp_path, monkeypatch):
         ),
         (written(";", number=lambda v: f"{v / 1000:.3f}"), (), "--decimal"),
         (CLEAN + "Total,72000\n", (), "summary"),
+        ("y\n" + "".join(f"{value}\n" for value in [*range(20, 60, 3), *[41] * 9, 922]), (), "total"),
         (CLEAN, ("--plot", "a.txt"), "must end in"),
         (CLEAN, ("--nonsense",), "--nonsense"),
     ],

@@ -165,12 +165,18 @@ def test_times_that_only_seem_out_of_order_are_refused(read, times):
 @pytest.mark.parametrize("way", [1, -1])
 def test_a_row_in_the_wrong_year_is_refused(read, way):
     weeks = pd.date_range("2024-01-01", periods=N, freq="7D")
-    mistyped = [day.replace(year=2042) if day == DAYS[30] else day for day in DAYS]
-    for times in ({"date": mistyped}, {"year": weeks.year, "week": weeks.isocalendar().week.to_numpy(int)}):
-        with pytest.raises(ValueError, match="from the top, whose year seems wrong"):
-            read({name: column[::way] for name, column in (times | {"y": RISE}).items()})
-    swapped = np.r_[:10, 100, 11:100, 10, 101:N][::way]
-    assert_holds(read({"date": weeks[swapped], "y": RISE[swapped]}), y=RISE)
+    tables = [
+        {"date": [day.replace(year=year) if day == DAYS[row] else day for day in DAYS], "y": RISE}
+        for row, year in [(30, 2042), (0, 2025), (-1, 2014)]
+    ]
+    iso_weeks = {"year": weeks.year, "week": weeks.isocalendar().week.to_numpy(int), "y": RISE}
+    tables += [iso_weeks, {name: column[:53] for name, column in iso_weeks.items()}]  # it ends on 30 December
+    for table in tables:
+        with pytest.raises(ValueError, match="from the top, whose year may be wrong"):
+            read({name: column[::way] for name, column in table.items()})
+    swapped, added_late = np.r_[:10, 100, 11:100, 10, 101:N], np.r_[:10, 11:N, 10]
+    for order in (swapped[::way], added_late[::way]):
+        assert_holds(read({"date": weeks[order], "y": RISE[order]}), y=RISE)
 
 
 def test_the_right_column_gives_the_order(read):

@@ -1,5 +1,8 @@
 """Small operations on arrays."""
 
+from collections.abc import Iterable
+from typing import TypeVar
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -8,6 +11,8 @@ from jax.typing import DTypeLike
 from jaxtyping import PyTree
 
 from jaxcp.base.types import Shape
+
+Tree = TypeVar("Tree")
 
 _SUM_BLOCK = 32
 _MOST_EXACT_IN_FLOAT32 = 2**24
@@ -21,6 +26,16 @@ def num_rows(rows: PyTree) -> int:
 def merge_leading_axes(leaf: Array, count: int) -> Array:
     """The first `count` axes as one."""
     return leaf.reshape(int(np.prod(leaf.shape[:count])), *leaf.shape[count:])
+
+
+def joined(trees: Iterable[Tree], axis: int = 0) -> Tree:
+    """`concatenate` for each leaf."""
+    return jax.tree.map(lambda *parts: jnp.concatenate(parts, axis), *trees)
+
+
+def in_time(by_block: Tree, n: int | None = None) -> Tree:
+    """Leaves `[blocks, points, ...]` as `[n, ...]`, without the points that only fill the last block."""
+    return jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], by_block)
 
 
 def filled(like: Array, value: float, shape: Shape = (), dtype: DTypeLike | None = None) -> Array:

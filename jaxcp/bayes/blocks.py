@@ -17,9 +17,9 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.recursions import Blocking, Bundle, scan_recomputing, stages_of
+from jaxcp.backend.recursions import Blocking, Bundle, scan_recomputing
 from jaxcp.backend.semirings import Summarise, Summary, by_best, by_sum, closure, sum_of_few
-from jaxcp.base.arrays import merge_leading_axes
+from jaxcp.base.arrays import in_time, joined
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import ALARM_RUN_LENGTH, IMPOSSIBLE, Kept
 from jaxcp.bayes.trail import Saved, Totals, Trail
@@ -179,14 +179,6 @@ def _part(by_block: PyTree, stage: slice) -> PyTree:
     return jax.tree.map(lambda leaf: leaf[stage], by_block)
 
 
-def _joined(by_stage: list[Result]) -> Result:
-    return jax.tree.map(lambda *parts: jnp.concatenate(parts), *by_stage)
-
-
-def _in_time(by_block: Result) -> Result:
-    return jax.tree.map(partial(merge_leading_axes, count=2), by_block)
-
-
 def _widened(layout: Layout, carry: _Carry, num_runs: int) -> _Carry:
     """With empty slots after the runs."""
 
@@ -231,15 +223,13 @@ def _filter(
         carry, (recorded, kept) = scan_recomputing(step, carry, _part(prepared, stage))
         records.append(recorded)
         states.append(kept)
-    return _joined(records), states
+    return joined(records), states
 
 
 def _filter_by_sum(layout: Layout, num_stages: int, record: Callable[[_Weighed], Result]) -> Result:
     """`record`, whose results have the block's points first, joined in time."""
-    records, _ = _filter(
-        layout, _prepare(layout, [by_sum]), [by_sum], stages_of(len(layout.blocks.x), num_stages), record
-    )
-    return _in_time(records)
+    records, _ = _filter(layout, _prepare(layout, [by_sum]), [by_sum], layout.stages(num_stages), record)
+    return in_time(records)
 
 
 def _evidence(problem: Problem, layout: Layout, totals: Array) -> tuple[Array, Array]:
@@ -274,7 +264,7 @@ def filtered(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, 
 def trail(problem: Problem, blocking: Blocking) -> tuple[tuple[Trail, Array], Array]:
     """What the filter leaves for a second pass, and the log evidence; and whether they are accurate."""
     layout = Layout.of(problem, blocking.width)
-    prepared, stages = _prepare(layout, [by_sum]), stages_of(len(layout.blocks.x), blocking.num_stages)
+    prepared, stages = _prepare(layout, [by_sum]), layout.stages(blocking.num_stages)
     totals, states = _filter(layout, prepared, [by_sum], stages, lambda weighed: weighed.totals)
     evidence, is_accurate = _evidence(problem, layout, totals.overall.ravel())
     return (Trail(layout, stages, states, totals, problem.gaps.size - 1), evidence), is_accurate
@@ -327,14 +317,14 @@ def _rest_given_starts(layout: Layout, ahead: _Ahead, stages: list[slice], state
         later = later._replace(runs=later.runs[:num_runs])
         later, starts = lax.scan(step, later, (_part(ahead, stage), kept), reverse=True)
         by_stage.append(starts)
-    return _joined(by_stage[::-1])
+    return joined(by_stage[::-1])
 
 
 def smoothed(problem: Problem, blocking: Blocking) -> tuple[tuple[Array, Array, Array, Trail], Array]:
     """The probability of a start at each time, the log evidence, each stop's likeliest earlier points, and a trail."""
     layout, n = Layout.of(problem, blocking.width), problem.x.shape[-1]
     ways: list[Summarise] = [by_sum, by_best]
-    prepared, stages = _prepare(layout, ways), stages_of(len(layout.blocks.x), blocking.num_stages)
+    prepared, stages = _prepare(layout, ways), layout.stages(blocking.num_stages)
 
     def record(of_all: _Weighed, of_best: _Weighed) -> tuple[Totals, Array, Array]:
         return of_all.totals, of_best.ending.place, of_best.overall.place

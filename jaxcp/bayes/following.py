@@ -10,7 +10,7 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxcp.backend.recursions import Blocking
-from jaxcp.base.arrays import merge_leading_axes
+from jaxcp.base.arrays import in_time
 from jaxcp.bayes import blocks
 from jaxcp.bayes.passes import follow_filter, for_each_problem, observed_sum, scan_for_gradients
 from jaxcp.bayes.problem import Problem
@@ -82,5 +82,4 @@ def follow_each(
 
 
 def _finished(follower: Follower, memory: PyTree, by_step: PyTree) -> PyTree:
-    n = follower.problem.x.shape[-1]
-    return follower.finish(memory, jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], by_step))
+    return follower.finish(memory, in_time(by_step, follower.problem.x.shape[-1]))

@@ -10,6 +10,7 @@ from jaxtyping import ArrayLike, Float
 
 from jaxcp.backend.entry import entry_point
 from jaxcp.base import checks, precision
+from jaxcp.base.arrays import joined
 from jaxcp.base.types import Numbers
 from jaxcp.bayes.following import Follower, follow_each
 from jaxcp.bayes.levels import mean_and_sd, mixture, zero_unless
@@ -128,7 +129,7 @@ class _Forecaster(Follower):
         lengths = jnp.maximum(slots + 1 - (last.time - self.last_time), 1)
         share, hazard = jnp.exp(last.log_share), self._hazard(lengths)
         chances = jnp.append(share * (1 - hazard), jnp.sum(share * hazard))
-        kept = jax.tree.map(lambda *runs: jnp.concatenate(runs, -1), last.kept, self.start(1).kept)
+        kept = joined([last.kept, self.start(1).kept], -1)
         counts = jnp.append(lengths, 0).astype(share.dtype)
         parts = jax.vmap(self._predicted_by, -1, -1)(kept, counts)
         return mixture(chances, zero_unless(chances > 0, parts))

@@ -15,7 +15,7 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxcp.backend.vectors import fold_sum
-from jaxcp.base.arrays import merge_leading_axes
+from jaxcp.base.arrays import in_time, joined
 from jaxcp.bayes.passes import begin, points
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import Met, advance
@@ -147,7 +147,7 @@ def _with_earlier_runs_pooled(holdings: list[Holding], width: int) -> list[Holdi
     """The runs that began before a block hold the same points of it, so one slot serves them all."""
     inside = shortest_runs(holdings, width)
     earlier = _pooled(jax.tree.map(lambda leaf: leaf[..., width:], holdings))
-    return jax.tree.map(lambda *runs: jnp.concatenate(runs, -1), inside, earlier)
+    return joined([inside, earlier], -1)
 
 
 def in_blocks(trail: Trail, starts_here: Array, like: Fits) -> Moments:
@@ -174,7 +174,7 @@ def in_blocks(trail: Trail, starts_here: Array, like: Fits) -> Moments:
         holding = shortest_runs(holding, trail.num_slots(stage))
         holding, levels = trail.scan(stage, take_back, holding, note, reverse=True)
         by_stage.append(levels)
-    return jax.tree.map(lambda *parts: merge_leading_axes(jnp.concatenate(parts), 2), *reversed(by_stage))
+    return in_time(joined(reversed(by_stage)))
 
 
 def zero_unless(is_observed: Array, values: PyTree) -> PyTree:

@@ -12,7 +12,7 @@ from jaxtyping import PyTree
 from jaxcp.backend.batching import map_series, on_flat_batch
 from jaxcp.backend.recursions import PassBack, map_recursions
 from jaxcp.backend.vectors import fold_sum, whole_vectors
-from jaxcp.base.arrays import merge_leading_axes, num_rows
+from jaxcp.base.arrays import in_time, joined, num_rows
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import Filter, Known, Runs, Step, advance
 from jaxcp.bayes.request import num_slots
@@ -106,7 +106,7 @@ def follow_filter(
     for start, stop in zip([0, *stops], stops):
         (runs, memory), recorded = filter_stage(runs, memory, start, stop)
         records.append(recorded)
-    return memory, jax.tree.map(lambda *parts: jnp.concatenate(parts), *records)
+    return memory, joined(records)
 
 
 def observed_sum(problem: Problem, values: Array) -> Array:
@@ -136,7 +136,7 @@ def scan_for_gradients(
         return lax.scan(step, carry, xs)
     scan_block = jax.checkpoint(lambda carry, block: lax.scan(step, carry, block), prevent_cse=False)
     carry, recorded = lax.scan(scan_block, carry, in_square_blocks(xs))
-    return carry, jax.tree.map(lambda leaf: merge_leading_axes(leaf, 2)[:n], recorded)
+    return carry, in_time(recorded, n)
 
 
 def for_each_problem(

@@ -20,7 +20,7 @@ from jaxcp.backend.snapshots import revised
 from jaxcp.backend.unused import leanest
 from jaxcp.backend.vectors import first_argmax, fold_max
 from jaxcp.base import checks, precision
-from jaxcp.base.arrays import merge_leading_axes
+from jaxcp.base.arrays import in_time, joined
 from jaxcp.base.random import FIRST_FREE_STREAM, key_words, threefry, unit_interval
 from jaxcp.base.special import exp_of_negative
 from jaxcp.base.types import Numbers, Shape
@@ -205,19 +205,19 @@ def _step_back(last_time: Array, later: Holding, point: tuple[Array, _Closing]) 
     return now, _Found(now.chance[0], None if fits is None else now.level(fits.regressors))
 
 
-def _stepwise(like: Fits | None, problem: Problem, num_cells: int | None = None) -> Smoothed:
-    """`num_cells` is the whole batch's work, or None for a derivative, which must keep few states."""
+def _stepwise(like: Fits | None, problem: Problem, num_cells: int, *, may_keep_all: bool = True) -> Smoothed:
+    """`num_cells` is the whole batch's work. A derivative may not keep all states, as it stores far more of each."""
     n = problem.x.shape[-1]
     prior, fresh = begin(problem, num_slots(n, None))
     step, step_back = partial(_step, problem, prior, like), partial(_step_back, problem.gaps.size - 1)
     series, start = points(problem), _Forward(fresh, fresh.log_mass)
     nothing_later = Holding.nothing(fresh.log_mass, like, len(fresh.log_mass))
 
-    if num_cells is not None and (n * n if takes_rows_in_turn() else num_cells) <= _MOST_CELLS_KEPT:
+    if may_keep_all and (n * n if takes_rows_in_turn() else num_cells) <= _MOST_CELLS_KEPT:
         seen, closings = lax.scan(step, start, series)[1]
         _, found = lax.scan(step_back, nothing_later, (series.time, closings), reverse=True)
     else:
-        num_stages = min(num_filter_stages(num_cells or 0), _MOST_STAGES)
+        num_stages = min(num_filter_stages(num_cells), _MOST_STAGES)
         seen, found = _filtering_twice(step, step_back, start, nothing_later, series, num_stages)
     evidence = observed_sum(problem, seen.log_predictive)
     return Smoothed(found.starts_here, evidence, _trace_back(problem, seen.likeliest_length), found.level)
@@ -258,7 +258,7 @@ def _filtering_twice(
         later = shortest_runs(later, states.log_likeliest.shape[-1])
         later, own_found = lax.scan(block_backwards, later, (states, own_blocks), reverse=True)
         found.insert(0, own_found)
-    return jax.tree.map(lambda *parts: merge_leading_axes(jnp.concatenate(parts), 2)[:n], *zip(seen, found))
+    return in_time(joined(zip(seen, found)), n)
 
 
 def _in_blocks(like: Fits | None, problem: Problem, blocking: Blocking) -> tuple[Smoothed, Array]:
@@ -276,7 +276,7 @@ def smooth(problems: Problem, like: Fits | None = None) -> Smoothed:
         problems,
         blockwise=partial(_in_blocks, like),
         pass_back="own",
-        differentiable=jax.vmap(stepwise),
+        differentiable=jax.vmap(partial(stepwise, num_cells=0, may_keep_all=False)),
     )
 
 

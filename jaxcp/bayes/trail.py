@@ -9,6 +9,7 @@ from jax import Array, lax
 from jaxtyping import PyTree
 
 from jaxcp.backend.recursions import Bundle
+from jaxcp.base.arrays import joined
 from jaxcp.bayes.recursion import IMPOSSIBLE, Met
 from jaxcp.bayes.stops import Stops
 from jaxcp.bayes.walking import Block, Layout
@@ -76,7 +77,7 @@ def _stops(
     points: Block,
     totals: Totals,
 ) -> Stops[Notes]:
-    kept = jax.tree.map(lambda *runs: jnp.concatenate(runs, -1), layout.empty, saved.kept.arrays)
+    kept = joined([layout.empty, saved.kept.arrays], -1)
     before = jnp.concatenate([totals.starting[::-1], saved.log_mass])
     runs = 1 - layout.width, len(before)
     walked, notes = layout.walk_keeping(*runs, kept, points, note)

@@ -14,7 +14,7 @@ import numpy as np
 from jax import Array, lax
 from jaxtyping import PyTree
 
-from jaxcp.backend.recursions import stored_by_row
+from jaxcp.backend.recursions import stages_of, stored_by_row
 from jaxcp.bayes.passes import begin, points
 from jaxcp.bayes.problem import Problem
 from jaxcp.bayes.recursion import IMPOSSIBLE, Filter, Kept, Known, Met, predict
@@ -93,6 +93,10 @@ class Layout(NamedTuple):
     @property
     def width(self) -> int:
         return self.blocks.x.shape[1]
+
+    def stages(self, num_stages: int) -> list[slice]:
+        """The blocks of each stage."""
+        return stages_of(len(self.blocks.x), num_stages)
 
     def narrowed(self, num_runs: int) -> "Layout":
         """With tables for only so many earlier runs."""

@@ -19,6 +19,8 @@ from jaxcp.facade.tables.times import File
 
 FILE_COLUMN = "file"
 _COLUMNS_SEARCHED_FOR_TIME = 20  # of those that are not asked for
+_ROUNDING_OF_A_TOTAL = 1e-3
+_FEWEST_TERMS = 8  # a sum of a few rare counts could equal the last one by chance
 
 
 class Selection(NamedTuple):
@@ -140,5 +142,14 @@ def read_series(paths: Sequence[str], options: ReadOptions, chosen: Selection) -
         read = read_table(
             columns, time=time, by=by, exclude=unread, weights=chosen.weights, only=chosen.column, file=file
         )
+        if read.labels is None and any(map(_ends_in_its_total, read.columns.values())):
+            raise ValueError(f"line {file.lines[-1]} holds the total of the rows above it; remove it")
         read.notes[:0] = notes
         return read
+
+
+def _ends_in_its_total(values: np.ndarray) -> bool:
+    """Without times, nothing else marks such a row."""
+    terms = np.nan_to_num(values[:-1])
+    is_total = np.isclose(values[-1], terms.sum(), rtol=_ROUNDING_OF_A_TOTAL, atol=0)
+    return bool(is_total and abs(values[-1]) >= _FEWEST_TERMS * abs(terms).max())

@@ -15,6 +15,7 @@ from jaxcp.facade.tables.times import (
     Kind,
     Neighbours,
     Times,
+    are_regular,
     starts_again,
     usual_step,
 )
@@ -38,10 +39,10 @@ def time_order(
         order, was = len(series) - 1 - np.argsort(series[::-1], kind="stable"), "newest first"
     elif _do_clocks_go_back(times, steps):
         return rows.order, "The clock goes back an hour, so the rows keep their order."
-    elif doubt := _doubt(times, names, rows):
+    elif doubt := _doubt(times, names, series, rows):
         raise ValueError(
             f"{_subject(names)} has no plain order: {doubt}. Write the times in full, as in 2024-01-31 17:00; "
-            "or exclude the column to take the rows as they stand"
+            "sort the rows; or exclude the column to take the rows as they stand"
         )
     else:
         order, was = np.lexsort((times.keys, series)), "not in order"
@@ -52,11 +53,13 @@ def _subject(names: list[Hashable]) -> str:
     return f"column {names[0]!r}" if names else "the time"
 
 
-def _doubt(times: Times, names: list[Hashable], rows: Neighbours) -> str:
+def _doubt(times: Times, names: list[Hashable], series: np.ndarray, rows: Neighbours) -> str:
     """Why rows that seem out of order may be in order, under times that are not what they seem."""
     keys, steps = times.keys, rows.steps(times.keys)
-    if len(strays := _in_the_wrong_year(times, rows)):
-        return f"the rows are in order but for {frames.listed(list(strays + 1))} from the top, whose year seems wrong"
+    strays = _a_year_astray(times, rows)
+    # A row that was only put in the wrong place fills its own gap in the calendar.
+    if len(strays) and (_share_repeated(keys, series) or not are_regular(times)):
+        return f"the rows are in order but for {frames.listed(list(strays + 1))} from the top, whose year may be wrong"
     if times.kind is Kind.DATES:
         if rows.direction(_with_day_and_month_swapped(keys)):
             return "the day and the month seem to be swapped in some rows"
@@ -69,19 +72,16 @@ def _doubt(times: Times, names: list[Hashable], rows: Neighbours) -> str:
     return "its numbers start again, and may be dates, times of day or short years" if is_doubtful else ""
 
 
-def _in_the_wrong_year(times: Times, rows: Neighbours) -> np.ndarray:
-    """The rows that lie a year or more from both neighbours, if they alone are out of order and not just swapped."""
+def _a_year_astray(times: Times, rows: Neighbours) -> np.ndarray:
+    """The rows that lie a year or more from their neighbours, if they alone are out of order."""
     steps = rows.steps(times.keys)
-    steps *= np.sign(np.sign(steps).sum())
-    into, out_of = steps[:-1], steps[1:]
-    is_far = np.minimum(abs(into), abs(out_of)) >= _NEARLY_A_YEAR[times.kind]
-    strays = np.flatnonzero(is_far & (into * out_of < 0) & (into + out_of > 0))
-    if len(strays) != np.sum(steps < 0):
-        return strays[:0]
-    before, own, after = (times.keys[rows.order[strays + step]] for step in (-1, 0, 1))
-    others, (low, high) = np.sort(own), np.sort([before, after], 0)
-    is_place_empty = np.searchsorted(others, low, "right") == np.searchsorted(others, high)
-    return rows.order[strays[is_place_empty]]
+    forwards = np.sign(np.sign(steps).sum())
+    step_in = np.where(rows.follows, forwards * steps, np.inf)  # the ends of a series have one neighbour
+    step_out = np.append(step_in[1:], np.inf)
+    is_far = np.minimum(abs(step_in), abs(step_out)) >= _NEARLY_A_YEAR[times.kind]
+    breaks_order = (np.minimum(step_in, step_out) < 0) & (step_in + step_out > 0)
+    strays = rows.order[is_far & breaks_order]
+    return strays if len(strays) == np.sum(step_in < 0) else strays[:0]
 
 
 def _with_day_and_month_swapped(keys: np.ndarray) -> np.ndarray:

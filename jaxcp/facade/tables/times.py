@@ -243,7 +243,8 @@ def _only_reading(
     is_sorted_as_text = sorted(values) in (values, values[::-1]) and not (file and file.date_format)
     is_doubtful = is_sorted_as_text and any(_are_uneven(times.keys) for times in in_order)
     # Mixed rows can be in order by chance under a wrong format, but only the right one makes a calendar of them.
-    is_doubtful |= any(map(_are_regular, options)) and not any(map(_are_regular, in_order))
+    if len(in_order) < len(options):
+        is_doubtful |= any(map(are_regular, options)) and not any(map(are_regular, in_order))
     if len({rows.direction(times.keys) for times in in_order}) == 1 and not is_doubtful:
         if len(in_order) == 1:
             return in_order[0]
@@ -265,7 +266,7 @@ def _are_uneven(keys: np.ndarray) -> bool:
     return bool((steps > max(_LONG_WEEKEND, LONGEST_STEP * steps.min(initial=np.inf))).any())
 
 
-def _are_regular(times: Times) -> bool:
+def are_regular(times: Times) -> bool:
     """Whether the dates, in any order, are a fixed number of days or of months apart."""
     dates = np.unique(times.keys if times.in_cycle is None else times.in_cycle).astype("datetime64[us]")
     months = dates.astype("datetime64[M]")

@@ -21,6 +21,7 @@ MOST_CHANNELS_SPELLED_OUT = 16
 SEARCH_BLOCK = 32  # points that a segmentation takes at once
 TILES_A_GROUP = 128  # blocks of starts whose bounds are updated together
 LONGEST_BY_PREFIX_SUMS = 2400
+PREFIX_SUMS_BLOCK = 128  # the most stops that such a search takes at once
 CPU_TABLE_POINTS = 2**15  # a table that many permutations pass over stays in the nearest cache
 CPU_SEARCH_POINTS = 2**14  # a search keeps several arrays for each point
 CPU_CHUNK_POINTS = 2**16

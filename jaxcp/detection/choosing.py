@@ -22,7 +22,7 @@ _BEND_DISCOUNT = 1.0  # bends at neighbouring times are even more alike than ste
 _STEEP = 0.75  # a trend that rises by 3 sd explains this many times the noise's variance
 _STEEP_SHARE = 0.5  # of its price; a gentler trend can't be told from a step, and gets no discount
 _DRIFT_EVIDENCE, _TREND_EVIDENCE = 9.5, 11.0  # against no change at all
-_HEAVINESS_WEIGHT, _ECHOES_WEIGHT = 0.2, 1.0
+_HEAVINESS_WEIGHT, _ECHOES_WEIGHT = 0.2, 1.5
 _MOST_GAIN_A_POINT = 6.0  # about what it would cost as an outlier
 _FEWEST_SHOCKS_A_POINT = 0.4
 _LEAST_SHARE_LEFT = 1 / 8  # of the squares, by one step; this keeps rounding from leaving none
@@ -69,8 +69,10 @@ def choose(series: Prepared, alpha: Array, is_independent: bool) -> Choice:
 
     is_null = (contest.noise.phi < 1) & ~contest.has_slope
     num_changes = is_change(found.kinds).sum(0)
-    unchanged_cost = _cost(series, contest, contest.unchanged.squares)
-    null_costs = jnp.where(is_null, jnp.where(num_changes > 0, unchanged_cost, found.cost), jnp.inf)
+    cost_without_changes = jnp.where(
+        num_changes > 0, _cost_of_pulses(series, contest, found.kinds), found.cost
+    )
+    null_costs = jnp.where(is_null, cost_without_changes, jnp.inf)
     margin = _margins(series, contest, found, null_costs.min(), alpha).max()
     best = jnp.argmin(jnp.where(margin > 0, found.cost, null_costs))
     kinds = jnp.where((margin > 0) | (num_changes[best] == 0), found.kinds[:, best], Kind.NONE)
@@ -80,6 +82,17 @@ def choose(series: Prepared, alpha: Array, is_independent: bool) -> Choice:
     return Choice(
         noise, contest.has_slope[best], kinds, p_value_of(jnp.minimum(margin, margin / tail), alpha)
     )
+
+
+def _cost_of_pulses(series: Prepared, contest: _Contest, kinds: Array) -> Array:
+    """Of each fit without its changes. It keeps its pulses, whose gain is no evidence of a change."""
+    unchanged = contest.unchanged
+    # Only without white noise do separate pulses' gains add up.
+    is_kept = (kinds == Kind.PULSE) & contest.points.is_observed & (contest.noise.white_variance == 0)
+    squares = unchanged.squares - jnp.where(is_kept, unchanged.pulse_gain, 0).sum(0)
+    paid = is_kept.sum(0, squares.dtype) * (contest.price + contest.discount)
+    with_pulses = _cost(series, contest, squares.clip(_LEAST_SHARE_LEFT * unchanged.squares)) + paid
+    return jnp.minimum(with_pulses, _cost(series, contest, unchanged.squares))
 
 
 def _most_gain(series: Prepared, kinds: Array) -> Array:

@@ -1,10 +1,10 @@
 """Segmentation under the mean cost from prefix sums, which is the fastest way for a short series.
 
-Every start is tried for every stop, at four operations a pair. Prefix sums lose digits after a large step, so
-the result says whether rounding could have changed it.
+A block of stops tries every start, at four operations a pair, back to the oldest that PELT (Killick and others,
+2012) has not ruled out. Prefix sums lose digits after a large step, so the result says whether rounding could
+have changed it.
 """
 
-import itertools
 import math
 from typing import NamedTuple
 
@@ -12,14 +12,12 @@ import jax.numpy as jnp
 from jax import Array, lax
 from jaxtyping import ArrayLike, PyTree
 
+from jaxcp.backend import tuning
 from jaxcp.backend.cpu.fusion import recomputed
 from jaxcp.backend.reductions import MIN
 from jaxcp.backend.vectors import extreme_with, fold_min
 from jaxcp.base.arrays import at, suffix_sums
 
-_STOPS_A_STAGE = 100  # later starts have fewer stops, but each narrower loop must be compiled
-_MOST_STAGES = 4
-_PAIRS_WORTH_STAGING = 2**18
 _STARTS_A_STEP = 4
 _ROUNDINGS = 8
 
@@ -45,25 +43,18 @@ def summed(y: Array, size: Array) -> Summed:
     return Summed(sums, size, _ROUNDINGS * jnp.finfo(y.dtype).eps * magnitude)
 
 
-def stages_for(num_series: int, n: int) -> int:
-    """Into how many loops, each narrower than the last, to split the starts."""
-    if num_series * n * n < _PAIRS_WORTH_STAGING:
-        return 1
-    return min(max(n // _STOPS_A_STAGE, 1), _MOST_STAGES)
-
-
 def by_prefix_sums(
-    series: Summed, penalty: Array, n: int, stages: int, min_size: int, counts: range | None
+    series: Summed, penalty: Array, n: int, min_size: int, counts: range | None
 ) -> tuple[Array, Array]:
     """The changes, for the penalty or for each of `counts`; and whether another segmentation comes too close."""
     time = jnp.arange(len(series.sums), dtype="int32")
     nothing = jnp.where(time == 0, jnp.zeros_like(series.sums), jnp.inf)
 
     def level(below: Array, _: None) -> tuple[Array, Array]:
-        return _entries(series.sums, nothing + jnp.inf, penalty, n, stages, min_size, below), below
+        return _entries(series, penalty, n, min_size, below), below
 
     if counts is None:
-        entries = _entries(series.sums, nothing - penalty, penalty, n, stages, min_size)[None]
+        entries = _entries(series, penalty, n, min_size)[None]
     else:
         top, lower = lax.scan(level, nothing, length=counts[-1])
         entries = jnp.concatenate([lower, top[None]])
@@ -85,37 +76,85 @@ def by_prefix_sums(
     return is_change[:, :n], is_close.any()
 
 
-def _entries(
-    sums: Array, best: Array, penalty: Array, n: int, stages: int, min_size: int, below: Array | None = None
-) -> Array:
+def _entries(series: Summed, penalty: Array, n: int, min_size: int, below: Array | None = None) -> Array:
     """For each start, the least cost of the points before it, less their sum of squares, plus the penalty.
 
     With `below`, the last segment follows one of that level's segmentations.
     """
-    width = 8 * math.ceil((n + 1) / 8)
-    lengths = jnp.arange(-width, width, dtype="int32").astype(sums.dtype)
+    num_blocks = math.ceil((n + 1) / tuning.PREFIX_SUMS_BLOCK)
+    width = tuning.NARROWEST_VECTOR * math.ceil((n + 1) / num_blocks / tuning.NARROWEST_VECTOR)
+    padding = 0, max(num_blocks * width - len(series.sums), 0)
+    sums = jnp.pad(series.sums, padding)
+    below = None if below is None else jnp.pad(below, padding, constant_values=jnp.inf)
+    time = jnp.arange(len(sums), dtype="int32")
+    lengths = jnp.arange(-len(sums), len(sums), dtype="int32").astype(sums.dtype)
     inverses = jnp.where(lengths >= min_size, 1 / lengths, jnp.nan)  # NaN loses every comparison
-    settled: list[Array] = []
-    best, beyond = best[:width], best[width:]
-    for first, last in itertools.pairwise(8 * round(width * k / stages / 8) for k in range(stages + 1)):
 
-        def step(carry: PyTree, index: Array, here: Array = sums[first:width], first: int = first) -> PyTree:
-            # A few starts at once spare loads and stores. They first settle their own entries in turn.
+    def take_block(carry: tuple[Array, Array], first: Array) -> tuple[tuple[Array, Array], None]:
+        entries, oldest = carry
+        block = _Block(sums, inverses, first, width)
+        best = block.of(entries, first) - penalty
+        if num_blocks > 1:
+            best = block.from_earlier_starts(best, entries if below is None else below, oldest)
+        best = block.from_own_starts(best, penalty, min_size, below)
+        entries = lax.dynamic_update_slice_in_dim(entries, best + penalty, first, 0)
+        if num_blocks > 2:
+            rival = jnp.maximum(first + width - min_size, 0)  # the last start that all later stops may use
+            is_beaten = _is_beaten(sums, entries if below is None else below, rival, series.error)
+            oldest = fold_min(jnp.where(is_beaten | (time < oldest), rival, time))
+        return (entries, oldest), None
+
+    entries = jnp.where((time == 0) & (below is None), jnp.zeros_like(sums), jnp.inf)
+    firsts = time[: num_blocks * width : width]
+    (entries, _), _ = lax.scan(take_block, (entries, jnp.zeros_like(sums[0], "int32")), firsts)
+    return entries[: len(series.sums)]
+
+
+def _is_beaten(sums: Array, entries: Array, rival: Array, error: ArrayLike) -> Array:
+    """PELT's rule: a start that costs more up to `rival` than starting there does will never catch up."""
+    length = rival - jnp.arange(len(sums), dtype="int32")
+    costs = entries - (sums - at(sums, rival)) ** 2 / length
+    return (length > 0) & (costs > at(entries, rival) + error)
+
+
+class _Block:
+    """Consecutive stops. `best` is each one's least cost so far; a few starts at once spare its loads and stores."""
+
+    def __init__(self, sums: Array, inverses: Array, first: Array, width: int) -> None:
+        self.sums, self.inverses, self.first, self.width = sums, inverses, first, width
+        self.own_sums = self.of(sums, first)
+
+    def of(self, values: Array, first: Array) -> Array:
+        return lax.dynamic_slice_in_dim(values, first, self.width, allow_negative_indices=False)
+
+    def offer(self, best: Array, start: Array, entry: Array) -> Array:
+        inverse_length = self.of(self.inverses, len(self.sums) + self.first - start)
+        return MIN.combine(best, entry - (self.own_sums - at(self.sums, start)) ** 2 * inverse_length)
+
+    def from_earlier_starts(self, best: Array, entries: Array, oldest: Array) -> Array:
+        def step(group: Array, best: Array) -> Array:
+            for j in range(_STARTS_A_STEP):
+                start = _STARTS_A_STEP * group + j
+                best = self.offer(best, start, at(entries, start))
+            return recomputed(best)
+
+        return lax.fori_loop(oldest // _STARTS_A_STEP, self.first // _STARTS_A_STEP, step, best)
+
+    def from_own_starts(self, best: Array, penalty: Array, min_size: int, below: Array | None) -> Array:
+        def step(carry: PyTree, index: Array) -> PyTree:
+            # The starts of a step first settle their own entries in turn.
             best, heads = carry
-            own = [at(here, index + j) for j in range(_STARTS_A_STEP)]
+            sums = [at(self.own_sums, index + j) for j in range(_STARTS_A_STEP)]
             entries: list[Array] = []
             for j, head in enumerate(heads):
                 for k in range(j + 1 - min_size):
-                    head = MIN.combine(head, entries[k] - (own[j] - own[k]) ** 2 / (j - k))
-                entries.append(head + penalty if below is None else at(below, first + index + j))
+                    head = MIN.combine(head, entries[k] - (sums[j] - sums[k]) ** 2 / (j - k))
+                entries.append(head + penalty if below is None else at(below, self.first + index + j))
             for j, entry in enumerate(entries):
-                offset = width - index - j
-                inverse = lax.dynamic_slice_in_dim(inverses, offset, len(here), allow_negative_indices=False)
-                best = MIN.combine(best, entry - (here - own[j]) ** 2 * inverse)
+                best = self.offer(best, self.first + index + j, entry)
             best = recomputed(best)
             return (best, [at(best, index + _STARTS_A_STEP + j) for j in range(_STARTS_A_STEP)]), None
 
-        indices = jnp.arange(0, last - first, _STARTS_A_STEP, dtype="int32")
+        indices = jnp.arange(0, self.width, _STARTS_A_STEP, dtype="int32")
         (best, _), _ = lax.scan(step, (best, list(best[:_STARTS_A_STEP])), indices)
-        settled, best = [*settled, best[: last - first]], best[last - first :]
-    return jnp.concatenate([*settled, beyond]) + penalty
+        return best

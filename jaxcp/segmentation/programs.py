@@ -31,7 +31,7 @@ from jaxcp.segmentation.blocks import BlockCosts, ByHalves
 from jaxcp.segmentation.exhaustive import trace_back_by_doubling
 from jaxcp.segmentation.offers import Rules
 from jaxcp.segmentation.partitioning import Partitions, can_sleep, exhaustive_partitions, laid_out, partitions
-from jaxcp.segmentation.prefix_sums import by_prefix_sums, stages_for, summed
+from jaxcp.segmentation.prefix_sums import by_prefix_sums, summed
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 
 _SLOTS = 64  # for functional pruning. Noise needs about 2 log(n), and fewer would not vectorise
@@ -121,8 +121,7 @@ def _by_sums_or_pruning(rows: Costed, penalty: Array, min_size: int, counts: ran
         pruned = partial(_pruned, min_size=min_size, counts=counts)
         masks, gave_up = loop_nest(partial(lax.map, pruned))((y, size, penalty))
     else:
-        stages = stages_for(len(y), n)
-        each = partial(lax.map, lambda row: by_prefix_sums(row[0], row[1], n, stages, min_size, counts))
+        each = partial(lax.map, lambda row: by_prefix_sums(row[0], row[1], n, min_size, counts))
         masks, gave_up = loop_nest(each)((jax.vmap(summed)(y, size), penalty))
     return masks, gave_up & rows.valid
 

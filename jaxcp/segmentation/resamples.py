@@ -19,7 +19,7 @@ from jaxcp.backend.reductions import MIN
 from jaxcp.backend.vectors import extreme_with
 from jaxcp.base.arrays import merge_leading_axes
 from jaxcp.masks import trace_back
-from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums, stages_for
+from jaxcp.segmentation.prefix_sums import Summed, by_prefix_sums, padded_for_sums
 from jaxcp.segmentation.pruning import pruned_level, starts_by_stop
 
 _SLOTS = 12
@@ -38,11 +38,9 @@ def best_changes(z: Array, size: Array, penalty: Array, min_size: int) -> Array:
 
 
 def _in_turn(sums: Array, size: Array, penalty: Array, n: int, min_size: int) -> Array:
-    stages = stages_for(len(penalty), n)
-
     def of_column(column: tuple[Array, Array]) -> Array:
         own_sums, own_penalty = column
-        changes, _ = by_prefix_sums(Summed(own_sums, size, 0), own_penalty, n, stages, min_size, None)
+        changes, _ = by_prefix_sums(Summed(own_sums, size, 0), own_penalty, n, min_size, None)
         return changes[0]
 
     return map_series(of_column, (sums.T, penalty), has_own_loops=True).T

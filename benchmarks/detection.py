@@ -9,7 +9,7 @@ from benchmarks.accuracy import DATA, show
 from benchmarks.timing import Row, timed
 from jaxcp import Verdict
 from tests.detect_cases import CASES, after, find_all, has_moved, share_right, skab_f1, tcpd_scores
-from tests.null_series import NOISES
+from tests.null_series import NOISES, filtered
 
 SEED = 2027  # the constants were chosen on other draws
 
@@ -76,10 +76,11 @@ def tables():
 
 
 def tails():
-    """How often p is under 0.01, 0.001 and 0.0001, over how often it may be; 10,000 series of 250."""
-    for name in ("t3", "AR(1), φ = 0.6, t3 shocks"):
-        p_values = find_all(NOISES[name][1](np.random.default_rng(SEED), (10_000, 250))).p_value
-        show(name, *(f"{np.mean(p_values <= level) / level:.1f}" for level in (1e-2, 1e-3, 1e-4)))
+    """How often p is under 0.01, 0.001 and 0.0001, over how often it may be; 20,000 series of 250."""
+    for phi in (0, 0.6, 0.8):
+        y = filtered([phi], df=3)(np.random.default_rng(SEED), (20_000, 250))
+        p_values = find_all(y).p_value
+        show(f"φ = {phi}", *(f"{np.mean(p_values <= level) / level:.1f}" for level in (1e-2, 1e-3, 1e-4)))
 
 
 PARTS = {part.__name__: part for part in (nulls, cases, real, tables, tails)}

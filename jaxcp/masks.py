@@ -1,11 +1,13 @@
 """The mask of one series' changes: how to trace it back from a recursion, and find one's way along it."""
 
+from collections.abc import Callable
+
 import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 
 from jaxcp.backend.loops import elementwise_scan
-from jaxcp.base.arrays import filled
+from jaxcp.base.arrays import at, filled
 
 FAR = 2**31 - 1  # the distance to a change that does not exist
 _WORD = 32  # points whose flags share an integer
@@ -29,46 +31,52 @@ def trace_back(size: Array, starts: Array) -> Array:
     return is_change
 
 
-def _words(is_change: Array) -> tuple[Array, Array]:
-    """The flags as `[words, 1]`, and each word's first index. A running extreme then takes one step a word."""
-    flags = jnp.pad(is_change, (0, -len(is_change) % _WORD)).reshape(-1, _WORD)
+def next_change(is_change: Array) -> Callable[[Array], Array]:
+    """A function from one index to the first change after it, or `FAR`."""
+    words, firsts = _packed(_in_words(is_change))
+    in_later_words = _earliest_in_later(words, firsts)
+
+    def after(index: Array) -> Array:
+        word, bit = jnp.divmod(jnp.minimum(index, len(is_change) - 1), _WORD)
+        later_bits = at(words, word) & (~np.uint32(1) << bit.astype("uint32"))
+        return jnp.minimum(_earliest_in(later_bits, word * _WORD), at(in_later_words, word))[0]
+
+    return after
+
+
+def farthest_from(changes: Array, others: Array) -> Array:
+    """The largest distance from one of `changes` to the nearest of `others`: 0 without any, `FAR` without others."""
+    flags, (words, firsts) = _in_words(changes), _packed(_in_words(others))
+    time = firsts + jnp.arange(_WORD, dtype="int32")
+    in_earlier_words = jnp.pad(lax.cummax(_latest_in(words, firsts)), ((1, 0), (0, 0)), constant_values=-1)[
+        :-1
+    ]
+    before = jnp.maximum(_latest_in(words & _UP_TO_EACH_BIT, firsts), in_earlier_words)
+    after = jnp.minimum(_earliest_in(words & ~_UP_TO_EACH_BIT, firsts), _earliest_in_later(words, firsts))
+    back, ahead = jnp.where(before < 0, FAR, time - before), jnp.where(after == FAR, FAR, after - time)
+    return jnp.where(flags, jnp.minimum(back, ahead), 0).max(1).max()
+
+
+def _in_words(is_change: Array) -> Array:
+    """As `[words, 32]`. XLA vectorises work on the bits only while it keeps that shape."""
+    return jnp.pad(is_change, (0, -len(is_change) % _WORD)).reshape(-1, _WORD)
+
+
+def _packed(flags: Array) -> tuple[Array, Array]:
+    """Each word as one integer, and its first index. A running extreme then takes one step a word."""
     words = jnp.where(flags, _BITS, 0).sum(-1, dtype="uint32", keepdims=True)
     return words, _WORD * jnp.arange(len(words), dtype="int32")[:, None]
 
 
-def segment_starts(is_change: Array) -> Array:
-    """For each point, the latest change up to it, or 0."""
-    words, firsts = _words(is_change)
-
-    def latest_in(words: Array) -> Array:
-        return jnp.where(words == 0, 0, firsts + _highest_bit(words))
-
-    in_earlier_words = jnp.pad(lax.cummax(latest_in(words)), ((1, 0), (0, 0)))[:-1]
-    return jnp.maximum(in_earlier_words, latest_in(words & _UP_TO_EACH_BIT)).ravel()[: len(is_change)]
+def _latest_in(words: Array, firsts: Array) -> Array:
+    return jnp.where(words == 0, -1, firsts + _WORD - 1 - lax.clz(words).astype("int32"))
 
 
-def segment_stops(is_change: Array) -> Array:
-    """For each point, the first change after it, or n."""
-    n, (words, firsts) = len(is_change), _words(is_change)
-
-    def earliest_in(words: Array) -> Array:
-        lowest_alone = words & -words
-        return jnp.where(words == 0, n, firsts + _highest_bit(lowest_alone))
-
-    in_later_words = jnp.pad(
-        lax.cummin(earliest_in(words), reverse=True), ((0, 1), (0, 0)), constant_values=n
-    )[1:]
-    return jnp.minimum(in_later_words, earliest_in(words & ~_UP_TO_EACH_BIT)).ravel()[:n]
+def _earliest_in(words: Array, firsts: Array) -> Array:
+    lowest_alone = words & -words
+    return jnp.where(words == 0, FAR, _latest_in(lowest_alone, firsts))
 
 
-def _highest_bit(words: Array) -> Array:
-    return _WORD - 1 - lax.clz(words).astype("int32")
-
-
-def distances_to_change(is_change: Array) -> Array:
-    """From each point to the nearest change; `FAR` if there is none."""
-    n = len(is_change)
-    time, start, stop = jnp.arange(n, dtype="int32"), segment_starts(is_change), segment_stops(is_change)
-    back = jnp.where((start > 0) | is_change[0], time - start, FAR)
-    ahead = jnp.where(stop < n, stop - time, FAR)
-    return jnp.minimum(back, ahead)
+def _earliest_in_later(words: Array, firsts: Array) -> Array:
+    from_each_word = lax.cummin(_earliest_in(words, firsts), reverse=True)
+    return jnp.pad(from_each_word, ((0, 1), (0, 0)), constant_values=FAR)[1:]

@@ -2,6 +2,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+import scipy.signal
 import scipy.stats
 
 import jaxcp
@@ -64,6 +65,17 @@ def test_a_short_dip_is_no_surer_than_as_many_outliers():
     rng, dip = np.random.default_rng(0), 20 * (abs(np.arange(200) - 100) <= 1)
     assert np.median(find_all(rng.standard_t(3, (20, 200)) - dip).p_value) > 1e-3
     assert (find_all(rng.normal(size=(20, 200)) - dip).verdict == jaxcp.Verdict.CHANGE).all()
+
+
+@pytest.mark.slow
+def test_shocks_that_die_away_lend_no_evidence_to_a_change():
+    shocks = np.random.default_rng(0).normal(size=(2, 100, 200))
+    shocks[1] = shocks[0]
+    shocks[1, :, 20::30] += 8 * (-1) ** np.arange(6)
+    y = scipy.signal.lfilter([1], [1, -0.8], shocks) + 5 * (np.arange(200) >= 125)
+    plain, shocked = find_all(y.reshape(200, 200)).p_value.reshape(2, 100)
+    assert np.median(plain) < 0.01
+    assert np.mean(shocked < plain / 100) <= 0.05
 
 
 @pytest.mark.slow

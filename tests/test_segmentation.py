@@ -61,6 +61,25 @@ def test_pruning_equals_ruptures_on_series_too_long_for_prefix_sums():
     assert locations(segment(y, num_changes=5, min_size=3).is_change) == peer.predict(n_bkps=5)[:-1]
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("min_size", [1, 150])
+def test_prefix_sums_drop_only_starts_that_cannot_win(min_size):
+    """With 150, a segment is longer than a block of stops."""
+    rng = np.random.default_rng(0)
+    levels = np.cumsum((rng.random((30, 900)) < 0.01) * rng.normal(0, 1.5, (30, 900)), 1)
+    batch = (levels + rng.normal(size=levels.shape)).astype("float32")
+    by_penalty = segment(batch, penalty=8.0, min_size=min_size).is_change
+    by_count = segment(batch, num_changes=3, min_size=min_size).is_change
+    for y, *found in zip(batch.astype(float), by_penalty, by_count):
+        peer = ruptures.KernelCPD("linear", min_size=min_size).fit(y)
+        for mask, expected in zip(found, (peer.predict(pen=8.0), peer.predict(n_bkps=3))):
+            ours, theirs = (
+                sum(map(squares, np.split(y, c))) + 8 * len(c) for c in (locations(mask), expected[:-1])
+            )
+            assert min(np.diff([0, *locations(mask), 900])) >= min_size
+            assert ours <= theirs + 1e-3
+
+
 def test_meanvar_equals_ruptures_after_a_huge_step():
     y = (steps(0, [120], [0]) * np.repeat([1, 1, 5], 40) + np.repeat([0, 1000, 1000], 40)).astype("float32")
     peer = ruptures.Dynp("normal", min_size=3, jump=1).fit(y.astype(float))

@@ -47,7 +47,7 @@ def covering(true: Array, found: Array, size: Array | int) -> Array:
         first, zero = filled(num_overlaps, 0), filled(num_overlaps, 0, (), float)
         start = _Covering(first, first, zero, Wide(zero, zero))
         covered = lax.fori_loop(0, largest_mapped(num_overlaps), take_overlap, start).covered
-        is_right_size = ~(either & (time >= size)).any() & (size <= len(found))
+        is_right_size = ~(either & (time > size)).any() & (size <= len(found))
         return jnp.where(is_right_size, (covered.high + covered.low) / size, jnp.nan)
 
     return jax.vmap(of_annotator)(true).mean()
